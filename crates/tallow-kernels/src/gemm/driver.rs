@@ -1,0 +1,163 @@
+//! Cuts a product into pieces that fit the caches, and shares them among threads.
+//!
+//! A task takes a band of the left side's rows, which stays in the second-level cache, through a run
+//! of the right side's panels. While it works on one panel it prefetches the next, so weights stream
+//! from memory behind the arithmetic. A left side whose rows are slices of `f32` is read in place.
+
+use std::ops::Range;
+
+use super::packed::pack_panels;
+use super::strip::{Output, Strip};
+use super::{Elements, Epilogue, Matrix, Rhs, with_block};
+use crate::block::{even_step, step, steps};
+use crate::memory::{Scratch, Shared};
+use crate::pool;
+use crate::simd::{Element, Pair, Simd, Vector};
+
+/// The deepest sum that one pass over the output adds.
+const PASS_DEPTH: usize = 1024;
+/// Elements in a band of the left side.
+const BAND_LEN: usize = 48 * 1024;
+/// Elements of a plain right side that are packed at once.
+const SLAB_LEN: usize = 1024 * 1024;
+/// Multiply-adds below which a pass stays on the calling thread, and the least in a task.
+const PARALLEL_WORK: usize = 256 * 1024;
+const TASK_WORK: usize = 64 * 1024;
+/// Enough tasks for the threads to finish close together.
+const TASKS_PER_THREAD: usize = 48;
+
+/// Where a pass finds its panels.
+#[derive(Clone, Copy)]
+enum Panels<'a> {
+    /// Laid out already: the pass's first panel is at `offset`, and the others follow `stride` apart.
+    Ready { data: Elements<'a>, offset: usize, stride: usize },
+    /// Packed one at a time, just before their only use.
+    OnDemand(Matrix<'a>),
+}
+
+/// Some of the depth, for some of the columns, for all rows.
+struct Pass<'a> {
+    a: Matrix<'a>,
+    panels: Panels<'a>,
+    depth: Range<usize>,
+    cols: Range<usize>,
+    band_rows: usize,
+    output: Output<'a>,
+}
+
+/// `gemm`, for sizes that are checked and not 0.
+pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogue], out: &mut [f32]) {
+    let (m, k, width) = (a.rows, a.cols, Pair::<V>::LANES);
+    // This alone decides the order of the additions, so it depends on nothing but `k`.
+    let pass_depth = even_step(k, PASS_DEPTH, 1);
+    let band_rows = even_step(m, BAND_LEN / pass_depth.max(256), V::TILE_ROWS);
+    let out = out.as_mut_ptr();
+    for depth in steps(0..k, pass_depth) {
+        let run = |panels: Panels, cols: Range<usize>| {
+            let epilogue = if depth.end == k { epilogue } else { &[] };
+            let output = Output { start: Shared::new(out), cols: n, accumulate: depth.start > 0, epilogue };
+            Pass { a, panels, depth: depth.clone(), cols, band_rows, output }.run::<V>();
+        };
+        match b {
+            Rhs::Packed(b) => {
+                run(
+                    Panels::Ready { data: b.panels::<V>(), offset: depth.start * width, stride: k * width },
+                    0..n,
+                );
+            }
+            Rhs::Plain(b) if m <= band_rows => run(Panels::OnDemand(b), 0..n),
+            Rhs::Plain(b) => {
+                let slab_cols = even_step(n, SLAB_LEN / pass_depth, width);
+                let mut scratch = Scratch::new(pass_depth * slab_cols);
+                let slab = scratch.floats();
+                for cols in steps(0..n, slab_cols) {
+                    // SAFETY: the slab holds this depth of `slab_cols` columns, which is whole panels.
+                    with_block!(b, b => unsafe {
+                        pack_panels::<V, _, f32>(b.slice(depth.clone(), cols.clone()), slab.as_mut_ptr())
+                    });
+                    run(
+                        Panels::Ready { data: Elements::F32(slab), offset: 0, stride: depth.len() * width },
+                        cols,
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn run<V: Simd>(&self) {
+        let (m, width) = (self.a.rows, Pair::<V>::LANES);
+        let panels = self.cols.len().div_ceil(width);
+        // A few rows take as long as a whole tile: they wait for memory instead.
+        let work = |rows: usize| rows.max(V::TILE_ROWS).saturating_mul(self.depth.len() * width);
+        if work(m).saturating_mul(panels) < PARALLEL_WORK || pool::threads() == 1 {
+            return steps(0..m, self.band_rows).for_each(|rows| self.task::<V>(rows, 0..panels));
+        }
+        // With few panels, only thinner bands can occupy every thread.
+        let least_bands = (4 * pool::threads()).div_ceil(panels);
+        let band_rows = match self.panels {
+            Panels::Ready { .. } => {
+                self.band_rows.min(m.div_ceil(least_bands).next_multiple_of(V::TILE_ROWS))
+            }
+            Panels::OnDemand(_) => self.band_rows,
+        };
+        let bands = m.div_ceil(band_rows);
+        // Each task copies a band that cannot be read in place, so then there are fewer of them.
+        let tasks_per_thread = if self.a.contiguous_rows().is_some() { TASKS_PER_THREAD } else { 2 };
+        let runs = (tasks_per_thread * pool::threads()).div_ceil(bands);
+        let run_len = panels.div_ceil(runs).max(TASK_WORK.div_ceil(work(band_rows)));
+        let runs = panels.div_ceil(run_len);
+        pool::for_each(bands * runs, &|task| {
+            self.task::<V>(step(task / runs, band_rows, m), step(task % runs, run_len, panels));
+        });
+    }
+
+    fn task<V: Simd>(&self, rows: Range<usize>, panels: Range<usize>) {
+        let mut scratch;
+        let band = match self.a.contiguous_rows() {
+            Some(a) => a.slice(rows.clone(), self.depth.clone()),
+            None => {
+                // An odd number of cache lines spreads the rows over the cache's sets.
+                let stride = self.depth.len().next_multiple_of(16) | 16;
+                scratch = Scratch::new(rows.len() * stride);
+                with_block!(self.a, a => a.slice(rows.clone(), self.depth.clone()).pack::<V>(stride, scratch.floats()))
+            }
+        };
+        let strip = |panel: usize| {
+            let cols = step(panel, Pair::<V>::LANES, self.cols.len());
+            let cols = self.cols.start + cols.start..self.cols.start + cols.end;
+            Strip { band, first_row: rows.start, cols, output: &self.output }
+        };
+        match self.panels {
+            Panels::Ready { data, offset, stride } => {
+                for panel in panels {
+                    let start = offset + panel * stride;
+                    match data {
+                        Elements::F32(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
+                        Elements::F16(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
+                        Elements::BF16(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
+                    }
+                }
+            }
+            Panels::OnDemand(b) => with_block!(b, b => {
+                let width = Pair::<V>::LANES;
+                let mut scratch = Scratch::new(self.depth.len() * width);
+                for strip in panels.map(strip) {
+                    let source = b.slice(self.depth.clone(), strip.cols.clone());
+                    source.pack::<V>(width, scratch.floats());
+                    // Only the columns of a transposed weight are one run of memory, worth prefetching.
+                    let next = source.at(0, width);
+                    let next_len = if source.strides() == [1, self.depth.len() as isize] { width } else { 0 };
+                    // SAFETY: the strip is within the output, and no other task has it.
+                    unsafe { strip.compute::<V, f32, _>(scratch.floats(), next, next_len) };
+                }
+            }),
+        }
+    }
+
+    fn ready<V: Simd, E: Element>(strip: Strip, panel: &[E], stride: usize) {
+        // SAFETY: the strip is within the output, and no other task has it.
+        unsafe { strip.compute::<V, E, E>(panel, panel.as_ptr().wrapping_add(stride), Pair::<V>::LANES) }
+    }
+}

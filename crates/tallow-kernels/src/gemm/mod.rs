@@ -1,0 +1,151 @@
+//! Matrix products.
+//!
+//! Sums are in `f32`. Unless the product has a single column, an element's bits depend only on its row
+//! of the left side and its column of the right: not on the other rows, the strides or packing.
+
+mod column;
+mod double;
+mod driver;
+mod packed;
+mod strip;
+
+pub use double::gemm_f64;
+use half::{bf16, f16};
+pub use packed::Packed;
+
+use crate::block::Block;
+use crate::map::{self, Binary, Source, Unary};
+use crate::simd::{Element, dispatch};
+
+/// A matrix's storage.
+#[derive(Clone, Copy, Debug)]
+pub enum Elements<'a> {
+    /// Single precision.
+    F32(&'a [f32]),
+    /// IEEE half precision.
+    F16(&'a [f16]),
+    /// Brain floats.
+    BF16(&'a [bf16]),
+}
+
+/// A view of a matrix. Strides count elements, and may be zero or negative.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix<'a> {
+    /// The storage, which must hold every element of the view.
+    pub data: Elements<'a>,
+    /// The index in `data` of the element in row 0 and column 0.
+    pub offset: usize,
+    /// The number of rows.
+    pub rows: usize,
+    /// The number of columns.
+    pub cols: usize,
+    /// The step from one row to the next.
+    pub row_stride: isize,
+    /// The step from one column to the next.
+    pub col_stride: isize,
+}
+
+/// The right-hand side of a product.
+#[derive(Clone, Copy)]
+pub enum Rhs<'a> {
+    /// A matrix as it is stored.
+    Plain(Matrix<'a>),
+    /// A matrix laid out beforehand, which pays when it is used again.
+    Packed(&'a Packed),
+}
+
+/// A step applied to the product while it is in cache, with the same result as [`map`] gives.
+#[derive(Clone, Copy, Debug)]
+pub enum Epilogue<'a> {
+    /// Adds these `n` values to each row.
+    Bias(&'a [f32]),
+    /// Applies a function to each element.
+    Activation(Unary),
+    /// Adds a row-major `[m, n]` matrix.
+    Residual(&'a [f32]),
+}
+
+/// Evaluates an expression with `$block` as a matrix's [`Block`], whatever its type.
+macro_rules! with_block {
+    ($matrix:expr, $block:ident => $body:expr) => {
+        $crate::gemm::with_block!(@among [F32 F16 BF16] $matrix, $block, $body)
+    };
+    (@among [$($variant:ident)*] $matrix:expr, $block:ident, $body:expr) => {
+        match $matrix.data {
+            $($crate::gemm::Elements::$variant(data) => {
+                let $block = $matrix.block(data);
+                $body
+            })*
+        }
+    };
+}
+use with_block;
+
+impl<'a> Matrix<'a> {
+    /// A contiguous matrix of `f32`, stored row after row.
+    pub fn row_major(data: &'a [f32], rows: usize, cols: usize) -> Self {
+        Matrix { data: Elements::F32(data), offset: 0, rows, cols, row_stride: cols as isize, col_stride: 1 }
+    }
+
+    /// The same elements with rows and columns exchanged.
+    pub fn transposed(self) -> Self {
+        let Matrix { rows, cols, row_stride, col_stride, .. } = self;
+        Matrix { rows: cols, cols: rows, row_stride: col_stride, col_stride: row_stride, ..self }
+    }
+
+    #[inline(always)]
+    fn block<E: Element>(self, data: &'a [E]) -> Block<'a, E> {
+        Block::new(data, self.offset, [self.rows, self.cols], [self.row_stride, self.col_stride])
+    }
+
+    /// The matrix as it is stored, if that is as slices of `f32`.
+    #[inline(always)]
+    fn contiguous_rows(self) -> Option<Block<'a>> {
+        let Elements::F32(data) = self.data else { return None };
+        Some(self.block(data)).filter(|block| block.has_contiguous_rows())
+    }
+}
+
+/// Overwrites the row-major `[m, n]` matrix `out` with `a`, `[m, k]`, times `b`, `[k, n]`, and applies
+/// the epilogue's steps in order. Any size may be 0. Large products use the pool.
+pub fn gemm(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
+    let [k, n] = match b {
+        Rhs::Plain(b) => [b.rows, b.cols],
+        Rhs::Packed(b) => [b.rows(), b.cols()],
+    };
+    assert_eq!(a.cols, k, "the inner sizes differ");
+    assert_eq!(a.rows.checked_mul(n), Some(out.len()), "the output is not [m, n]");
+    for step in epilogue {
+        match step {
+            Epilogue::Bias(bias) => assert_eq!(bias.len(), n, "the bias is not [n]"),
+            Epilogue::Residual(residual) => {
+                assert_eq!(residual.len(), out.len(), "the residual is not [m, n]")
+            }
+            Epilogue::Activation(_) => {}
+        }
+    }
+    match b {
+        _ if out.is_empty() => {}
+        _ if k == 0 => {
+            out.fill(0.0);
+            apply_afterwards(epilogue, n, out);
+        }
+        Rhs::Plain(b) if n == 1 => {
+            dispatch!(V => column::multiply::<V>(a, b, out));
+            apply_afterwards(epilogue, n, out);
+        }
+        _ => dispatch!(V => driver::multiply::<V>(a, b, n, epilogue, out)),
+    }
+}
+
+fn apply_afterwards(epilogue: &[Epilogue], n: usize, out: &mut [f32]) {
+    let add = |addend: Source, out: &mut [f32]| map::binary(Binary::Add, Source::Output, addend, out);
+    for step in epilogue {
+        match *step {
+            Epilogue::Bias(&[bias]) => add(Source::Splat(bias), out),
+            Epilogue::Bias(bias) => out.chunks_exact_mut(n).for_each(|row| add(Source::Slice(bias), row)),
+            Epilogue::Activation(op) => map::unary(op, Source::Output, out),
+            Epilogue::Residual(residual) => add(Source::Slice(residual), out),
+        }
+    }
+}

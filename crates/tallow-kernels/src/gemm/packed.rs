@@ -1,0 +1,110 @@
+//! Right-hand sides laid out as panels.
+
+use half::{bf16, f16};
+
+use super::{Elements, Matrix, with_block};
+use crate::block::{Block, step, steps};
+use crate::memory::{Buffer, Shared};
+use crate::pool;
+use crate::simd::{Element, MAX_LANES, Pair, Simd, Vector, dispatch, enter};
+
+/// A `[k, n]` right-hand side laid out for the kernels. It keeps its element type, and so its size.
+pub struct Packed {
+    /// One panel of all `rows` after another, the last padded with zeros.
+    buffer: Buffer,
+    rows: usize,
+    cols: usize,
+    width: usize,
+    /// The element type, as an empty slice.
+    kind: Elements<'static>,
+}
+
+impl Packed {
+    /// Copies `b`, on the pool if it is large.
+    pub fn new(b: Matrix) -> Packed {
+        let kind = match b.data {
+            Elements::F32(_) => Elements::F32(&[]),
+            Elements::F16(_) => Elements::F16(&[]),
+            Elements::BF16(_) => Elements::BF16(&[]),
+        };
+        dispatch!(V => with_block!(b, block => Self::from_block::<V, _>(block, kind)))
+    }
+
+    fn from_block<V: Simd, E: Element>(b: Block<E>, kind: Elements<'static>) -> Packed {
+        let ([rows, cols], width) = (b.shape(), Pair::<V>::LANES);
+        let buffer = Buffer::new::<E>(rows.saturating_mul(cols.div_ceil(width)).saturating_mul(width));
+        // SAFETY: the buffer holds every panel.
+        unsafe { pack_panels::<V, E, E>(b, buffer.start()) };
+        Packed { buffer, rows, cols, width, kind }
+    }
+
+    /// `k`.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// `n`.
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    pub(super) fn panels<V: Simd>(&self) -> Elements<'_> {
+        assert_eq!(self.width, Pair::<V>::LANES, "the matrix was packed for another instruction set");
+        let len = self.rows * self.cols.next_multiple_of(self.width);
+        // SAFETY: `from_block` wrote this many elements of this type.
+        unsafe {
+            match self.kind {
+                Elements::F32(_) => {
+                    Elements::F32(std::slice::from_raw_parts(self.buffer.start::<f32>(), len))
+                }
+                Elements::F16(_) => {
+                    Elements::F16(std::slice::from_raw_parts(self.buffer.start::<f16>(), len))
+                }
+                Elements::BF16(_) => {
+                    Elements::BF16(std::slice::from_raw_parts(self.buffer.start::<bf16>(), len))
+                }
+            }
+        }
+    }
+}
+
+/// Writes all the panels of `b`, on the pool if there are many. `Out` is `f32` or the same as `E`.
+///
+/// # Safety
+/// `to` must be valid for writing `b`'s rows times its columns rounded up to whole panels.
+pub(super) unsafe fn pack_panels<V: Simd, E: Element, Out: Element>(b: Block<E>, to: *mut Out) {
+    let ([rows, cols], width) = (b.shape(), Pair::<V>::LANES);
+    // A task's piece is long in the direction in which the source is contiguous.
+    let (task_rows, task_cols) = if b.has_contiguous_rows() { (32, 1024) } else { (512, 64) };
+    let (down, to) = (rows.div_ceil(task_rows), Shared::new(to));
+    pool::for_each(down * cols.div_ceil(task_cols), &|task| {
+        let piece_rows = step(task % down, task_rows, rows);
+        for panel in steps(step(task / down, task_cols, cols), width) {
+            let to = to.at(panel.start * rows + piece_rows.start * width);
+            // SAFETY: these rows of this panel are in bounds, and no other task has them.
+            unsafe { pack_piece::<V, E, Out>(b.slice(piece_rows.clone(), panel), to) }
+        }
+    });
+}
+
+/// # Safety
+/// `piece` must be at most a panel wide, and `to` valid for writing its rows at that width.
+unsafe fn pack_piece<V: Simd, E: Element, Out: Element>(piece: Block<E>, to: *mut Out) {
+    const BATCH: usize = 32;
+    let ([rows, cols], width) = (piece.shape(), Pair::<V>::LANES);
+    if size_of::<Out>() == size_of::<f32>() {
+        // SAFETY: `f32` is the only element of its size, and the caller vouches for the rest.
+        return unsafe { piece.pack_unchecked::<V>(width, to.cast()) };
+    }
+    // Halves go through `f32` and back, which is exact, to share its transposing code.
+    let mut widened = [0.0; BATCH * 2 * MAX_LANES];
+    for batch in steps(0..rows, BATCH) {
+        piece.slice(batch.clone(), 0..cols).pack::<V>(width, &mut widened);
+        enter!(V, {
+            for (row, values) in batch.zip(widened.chunks_exact(width)) {
+                // SAFETY: the caller vouches for this row.
+                unsafe { Out::store(Pair::<V>::read(values), to.add(row * width)) }
+            }
+        });
+    }
+}

@@ -1,0 +1,136 @@
+use super::{Random, assert_close, assert_identical, index, on_each_isa, on_one_thread};
+use crate::attention::{Attention, Strided, attention};
+
+/// A view with a random layout, after `edit` has seen each element. Its storage is leaked.
+fn random_view(random: &mut Random, shape: [usize; 4], edit: impl Fn(f32) -> f32) -> Strided<'static> {
+    let (data, offset, strides) = random.view(shape);
+    Strided { data: Vec::leak(data.into_iter().map(edit).collect()), offset, strides }
+}
+
+fn random_problem(random: &mut Random, queries: usize, keys: usize) -> Attention<'static> {
+    let (batch, kv_heads) = (random.pick(&[1, 2]), random.pick(&[1, 2]));
+    let heads = kv_heads * random.pick(&[1, 1, 3]);
+    let [depth, value_depth] = [(); 2].map(|()| random.pick(&[0, 1, 5, 16, 32, 32, 41, 72]));
+    let masked_below = random.pick(&[-2.0, -0.5, 0.9]);
+    let mask = |x: f32| if x < masked_below { f32::NEG_INFINITY } else { 3.0 * x };
+    Attention {
+        batch,
+        heads,
+        kv_heads,
+        queries,
+        keys,
+        depth,
+        value_depth,
+        q: random_view(random, [batch, heads, queries, depth], |x| x),
+        k: random_view(random, [batch, kv_heads, keys, depth], |x| x),
+        v: random_view(random, [batch, kv_heads, keys, value_depth], |x| x),
+        bias: (random.below(2) == 0).then(|| random_view(random, [batch, heads, queries, keys], mask)),
+        scale: random.pick(&[0.2, 1.0, -0.5]),
+        causal: random.below(2) == 0,
+        segments: None,
+    }
+}
+
+fn plain_row(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<f64> {
+    let at = |view: Strided, head, row, col| {
+        f64::from(view.data[index(view.offset, view.strides, [batch, head, row, col])])
+    };
+    let kv_head = head / (p.heads / p.kv_heads);
+    let segment = |position| p.segments.map(|bounds| bounds.partition_point(|&bound| bound <= position));
+    let visible =
+        |&key: &usize| segment(key) == segment(query) && !(p.causal && key + p.queries > query + p.keys);
+    let score = |key| {
+        let dot: f64 = (0..p.depth).map(|d| at(p.q, head, query, d) * at(p.k, kv_head, key, d)).sum();
+        dot * f64::from(p.scale) + p.bias.map_or(0.0, |bias| at(bias, head, query, key))
+    };
+    let scores: Vec<(usize, f64)> = (0..p.keys).filter(visible).map(|key| (key, score(key))).collect();
+    if scores.iter().all(|&(_, score)| score == f64::NEG_INFINITY) {
+        return vec![0.0; p.value_depth];
+    }
+    let peak = scores.iter().map(|&(_, score)| score).fold(f64::NEG_INFINITY, f64::max);
+    let weights: Vec<(usize, f64)> = scores.iter().map(|&(key, score)| (key, (score - peak).exp())).collect();
+    let total: f64 = weights.iter().map(|&(_, weight)| weight).sum();
+    let value =
+        |d| weights.iter().map(|&(key, weight)| weight * at(p.v, kv_head, key, d)).sum::<f64>() / total;
+    (0..p.value_depth).map(value).collect()
+}
+
+fn check(p: &Attention) {
+    let rows = 0..p.batch * p.queries * p.heads;
+    let row = |i: usize| plain_row(p, i / p.heads / p.queries, i % p.heads, i / p.heads % p.queries);
+    let expected: Vec<f64> = rows.flat_map(row).collect();
+    let case = format!("{} queries, {} keys, depths {} and {}", p.queries, p.keys, p.depth, p.value_depth);
+    on_each_isa(|| {
+        let (mut out, mut serial) = (vec![7.0; expected.len()], vec![f32::NAN; expected.len()]);
+        attention(p, &mut out);
+        assert_close(&out, &expected, 1e-5, &case);
+        on_one_thread(|| attention(p, &mut serial));
+        assert_identical(&serial, &out, &case);
+    });
+}
+
+#[test]
+fn attention_matches_its_definition_for_every_layout_and_mask() {
+    let mut random = Random(1);
+    for _ in 0..400 {
+        let [queries, keys] = [(); 2].map(|()| random.pick(&[0, 1, 1, 2, 3, 8, 9, 16, 17, 26, 35]));
+        check(&random_problem(&mut random, queries, keys));
+    }
+}
+
+#[test]
+fn long_sequences_match_across_blocks_and_tasks() {
+    let mut random = Random(2);
+    for [queries, keys] in [[1, 700], [2, 130], [20, 300], [150, 150], [270, 131], [131, 270]].repeat(5) {
+        check(&random_problem(&mut random, queries, keys));
+    }
+}
+
+#[test]
+fn a_position_sees_only_its_segment() {
+    let mut random = Random(3);
+    let cases: [&[usize]; 5] =
+        [&[0], &[0, 9], &[0, 0, 1, 3, 3, 20, 20], &[0, 127, 129, 256], &[0, 5, 270, 300]];
+    for bounds in cases.repeat(5) {
+        let len = bounds[bounds.len() - 1];
+        check(&Attention { segments: Some(bounds), ..random_problem(&mut random, len, len) });
+    }
+}
+
+#[test]
+fn extreme_biases_and_nan_queries_affect_only_their_own_rows() {
+    let mut random = Random(4);
+    let (keys, inf) = (300, f32::INFINITY);
+    // The lowest finite bias swallows the scores, so unlike -∞ it leaves equal weights.
+    let rows =
+        [[f32::MIN; 2], [-inf; 2], [-inf, 0.0], [0.0, -inf], [f32::MIN, 0.0], [0.0, inf], [f32::NAN, 0.0]];
+    let bias: Vec<f32> = rows.iter().flat_map(|row| (0..keys).map(|key| row[key / 200])).collect();
+    let (mut q, kv) = (random.floats(7 * 8), random.floats(keys * 8));
+    q[3 * 8] = f32::NAN;
+    let view = |data, offset, width: usize| Strided { data, offset, strides: [0, 0, width as isize, 1] };
+    for (first, queries) in (0..7).map(|first| (first, 1)).chain([(0, 7)]) {
+        let (q, bias) = (view(&q, first * 8, 8), Some(view(&bias, first * keys, keys)));
+        let (k, v) = (view(&kv, 0, 8), view(&kv, 0, 8));
+        let base = random_problem(&mut random, queries, keys);
+        check(&Attention { depth: 8, value_depth: 8, q, k, v, bias, causal: false, ..base });
+    }
+}
+
+#[test]
+fn inconsistent_problems_are_refused() {
+    let view = Strided { data: &[0.0; 8], offset: 0, strides: [0, 0, 2, 1] };
+    let sizes =
+        Attention { batch: 1, heads: 1, kv_heads: 1, bias: None, ..random_problem(&mut Random(5), 4, 4) };
+    let good = Attention { depth: 2, value_depth: 2, q: view, k: view, v: view, ..sizes };
+    attention(&good, &mut [0.0; 8]);
+    for bad in [
+        Attention { keys: 5, ..good },
+        Attention { queries: 3, ..good },
+        Attention { kv_heads: 0, ..good },
+        Attention { bias: Some(view), ..good },
+        Attention { segments: Some(&[0, 3]), ..good },
+        Attention { segments: Some(&[0, 3, 2, 4]), ..good },
+    ] {
+        assert!(std::panic::catch_unwind(|| attention(&bad, &mut [0.0; 8])).is_err(), "{bad:?}");
+    }
+}

@@ -1,0 +1,86 @@
+//! The innermost loop of matrix products and attention: a few rows times a panel, summed in registers.
+//!
+//! A panel is the right-hand side's columns, one vector wide, stored row after row.
+
+use crate::simd::{Element, Vector, prefetch};
+
+/// The most rows that a tile has on any instruction set.
+pub(crate) const MAX_ROWS: usize = 8;
+
+/// Steps along the depth between two rounds of prefetching.
+pub(crate) const UNROLL: usize = 4;
+
+/// Memory to bring into cache while a tile is computed: `step` more bytes for each step of depth.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookahead {
+    pub start: *const u8,
+    pub step: usize,
+}
+
+/// Multiplies `ROWS` rows of `depth` elements at `a` by a panel. Each sum runs in order of depth.
+///
+/// # Safety
+/// All those elements of `a`, and `depth` vectors at `panel`, must be valid to read.
+#[inline(always)]
+pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
+    mut a: *const f32,
+    [row_stride, depth_stride]: [isize; 2],
+    mut panel: *const E,
+    depth: usize,
+    mut lookahead: Option<Lookahead>,
+) -> [W; ROWS] {
+    let mut sums = [W::zero(); ROWS];
+    macro_rules! accumulate {
+        () => {
+            // SAFETY: this runs `depth` times, each a step further along both operands.
+            unsafe {
+                let b: W = E::load(panel);
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    *sum = W::splat(*a.offset(row as isize * row_stride)).mul_add(b, *sum);
+                }
+                (a, panel) = (a.wrapping_offset(depth_stride), panel.add(W::LANES));
+            }
+        };
+    }
+    for _ in 0..depth / UNROLL {
+        for _ in 0..UNROLL {
+            if let Some(ahead) = &mut lookahead {
+                prefetch(ahead.start);
+                ahead.start = ahead.start.wrapping_add(ahead.step);
+            }
+            accumulate!();
+        }
+    }
+    for _ in 0..depth % UNROLL {
+        accumulate!();
+    }
+    sums
+}
+
+/// How many of `remaining` rows the next tile takes. The last two tiles share theirs, because one with
+/// few rows has too few sums to hide the latency of an addition.
+#[inline(always)]
+pub(crate) fn next_rows(remaining: usize, most: usize) -> usize {
+    match remaining {
+        _ if remaining <= most => remaining,
+        _ if remaining < 2 * most => remaining.div_ceil(2),
+        _ => most,
+    }
+}
+
+/// Evaluates an expression with the constant `$name` equal to `$rows`, which is from 1 to `$most`.
+macro_rules! with_rows {
+    ($name:ident = $rows:expr, $most:expr, $body:expr) => {
+        $crate::tile::with_rows!(@among [1 2 3 4 5 6 7 8] $name, $rows, $most, $body)
+    };
+    (@among [$($count:literal)*] $name:ident, $rows:expr, $most:expr, $body:expr) => {
+        match $rows {
+            $($count if const { $count <= $most } => {
+                const $name: usize = $count;
+                $body
+            })*
+            _ => unreachable!("a tile has too many rows"),
+        }
+    };
+}
+pub(crate) use with_rows;
