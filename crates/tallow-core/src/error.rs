@@ -66,6 +66,16 @@ impl Error {
         self
     }
 
+    /// Names the op and the call at fault, unless an earlier call already has the blame.
+    pub(crate) fn blame(self, op: &str, location: &'static Location<'static>) -> Self {
+        if self.location().is_some() {
+            return self;
+        }
+        let mut error = self.context(op);
+        Arc::make_mut(&mut error.0).location = Some(location);
+        error
+    }
+
     /// The kind of failure, for callers that treat some kinds apart.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -104,3 +114,22 @@ impl From<std::io::Error> for Error {
         Self::new(if missing { ErrorKind::NotFound } else { ErrorKind::Io }, cause.to_string())
     }
 }
+
+/// Returns early with an error of the given kind and formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err($crate::Error::new($crate::ErrorKind::$kind, format!($($message)+)))
+    };
+}
+
+/// Returns early with an error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            $crate::error::bail!($kind, $($message)+);
+        }
+    };
+}
+
+pub(crate) use {bail, ensure};

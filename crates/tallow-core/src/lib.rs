@@ -1,5 +1,64 @@
 //! Lazy tensors, their primitives and the back ends that run them.
+//!
+//! An op (`ops`) checks its arguments and composes primitives (`primitive`) into graph nodes (`tensor`).
+//! Reading a tensor turns its pending nodes into a list of steps (`eval`), which a back end (`backend`)
+//! runs over strided arrays (`array`).
 
+#![forbid(unsafe_code)]
+
+// `#[derive(Tree)]` names the crate that users depend on.
+extern crate self as tallow;
+
+mod array;
+mod axes;
+mod backend;
+mod dim;
+mod dtype;
+mod element;
 mod error;
+mod eval;
+mod layer;
+mod ops;
+mod primitive;
+mod scalar;
+mod shape;
+mod tensor;
+mod tree;
 
+pub use axes::{Axes, Axis, Keep, keep};
+pub use backend::{Device, check_environment};
+pub use dim::Dim;
+pub use dtype::DType;
+pub use element::{Element, Nested};
 pub use error::{Error, ErrorKind, Result};
+pub use eval::eval;
+pub use half::{bf16, f16};
+pub use layer::LayerPath;
+pub use ops::{AttentionOptions, Ellipsis, Index, NewAxis, Number, Operand};
+pub use shape::IntoShape;
+pub use tallow_derive::Tree;
+pub use tensor::Tensor;
+pub use tree::Tree;
+
+/// What the other Tallow crates need and users don't. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::array::SharedBytes;
+    pub use crate::dim::with_named_sizes;
+    pub use crate::ops::{mark_as_weight, tensor_from_shared};
+    pub use crate::tensor::op;
+}
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __macros {
+    pub use crate::layer::LayerGuard;
+    pub use crate::tree::{Key, Setting, Visitor};
+    pub use tracing;
+}
+
+mod sealed {
+    /// Keeps a conversion trait's implementations ours, so that its methods can change.
+    #[derive(Clone, Copy)]
+    pub struct Sealed;
+}

@@ -1,0 +1,196 @@
+//! The memory behind arrays.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use tallow_kernels::gemm::Packed;
+
+use super::Layout;
+use super::recycling::Pages;
+use crate::Result;
+
+/// Read-only memory that someone else owns, such as a mapped file.
+pub trait SharedBytes: Send + Sync + 'static {
+    /// The memory. It must not change.
+    fn bytes(&self) -> &[u8];
+
+    /// Hints that `range` won't be read again soon. It must stay readable.
+    fn release(&self, _range: Range<usize>) {}
+}
+
+const CACHE_LINE: usize = 64;
+
+/// From this size on, memory comes straight from the system and is recycled. Below it, `malloc` does both.
+const PAGES_FROM: usize = 32 << 10;
+
+/// The most packed forms that one buffer keeps: enough for the slices of a merged projection.
+const MAX_PACKED_FORMS: usize = 4;
+
+enum Storage {
+    Inline([u64; CACHE_LINE / 8]),
+    /// The data starts at the first cache line within the allocation.
+    Heap(Box<[u8]>),
+    Pages(Pages),
+    Shared(Arc<dyn SharedBytes>, usize),
+}
+
+/// Bytes aligned for any dtype.
+pub(crate) struct Buffer {
+    storage: Storage,
+    length: usize,
+    /// Set for a model's weights, which are multiplied by often enough to repay packing.
+    packed_forms: OnceLock<Box<Mutex<Vec<PackedForm>>>>,
+}
+
+struct PackedForm {
+    layout: Layout,
+    /// `None` until this view has been used twice, or for a product large enough to pack it anyway.
+    packed: Option<Arc<Packed>>,
+}
+
+impl Buffer {
+    /// A new buffer. `fill` gets memory with stale contents.
+    #[inline]
+    pub fn build(length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
+        let storage = match length {
+            0..=CACHE_LINE => Storage::Inline([0; CACHE_LINE / 8]),
+            PAGES_FROM.. => Storage::Pages(Pages::take(length)?),
+            _ => Storage::Heap(vec![0; length + CACHE_LINE].into()),
+        };
+        let mut buffer = Buffer { storage, length, packed_forms: OnceLock::new() };
+        fill(buffer.bytes_mut().expect("a new buffer is writable"));
+        Ok(buffer)
+    }
+
+    /// A view of someone else's memory, or a copy if that memory isn't aligned to `alignment`.
+    pub fn shared(owner: Arc<dyn SharedBytes>, range: Range<usize>, alignment: usize) -> Result<Buffer> {
+        let bytes = &owner.bytes()[range.clone()];
+        if bytes.is_empty() || !bytes.as_ptr().addr().is_multiple_of(alignment) {
+            let copy = Buffer::build(bytes.len(), |copy| copy.copy_from_slice(bytes));
+            owner.release(range);
+            return copy;
+        }
+        let storage = Storage::Shared(owner, range.start);
+        Ok(Buffer { storage, length: range.len(), packed_forms: OnceLock::new() })
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let bytes = match &self.storage {
+            Storage::Inline(words) => bytemuck::cast_slice(words),
+            Storage::Heap(bytes) => &bytes[padding_before(bytes)..],
+            Storage::Pages(pages) => pages.bytes(),
+            Storage::Shared(owner, start) => &owner.bytes()[*start..],
+        };
+        &bytes[..self.length]
+    }
+
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        matches!(self.storage, Storage::Shared(..))
+    }
+
+    /// The bytes, unless they belong to someone else.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let bytes = match &mut self.storage {
+            Storage::Inline(words) => bytemuck::cast_slice_mut(words),
+            Storage::Heap(bytes) => {
+                let padding = padding_before(bytes);
+                &mut bytes[padding..]
+            }
+            Storage::Pages(pages) => pages.bytes_mut(),
+            Storage::Shared(..) => return None,
+        };
+        self.packed_forms.take();
+        Some(&mut bytes[..self.length])
+    }
+
+    pub fn mark_as_weight(&self) {
+        self.packed_forms.get_or_init(Box::default);
+    }
+
+    /// The packed form of the weight matrix that `layout` views, made by `pack` and kept with the buffer.
+    ///
+    /// Packing costs more than one small product, so a first use that isn't `large` goes without: a
+    /// program that runs a model once starts sooner.
+    pub fn packed(&self, layout: &Layout, large: bool, pack: impl FnOnce() -> Packed) -> Option<Arc<Packed>> {
+        let mut forms = self.packed_forms.get()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = forms.iter().position(|form| form.layout == *layout).unwrap_or(forms.len());
+        if index == MAX_PACKED_FORMS {
+            return None;
+        }
+        if index == forms.len() {
+            forms.push(PackedForm { layout: layout.clone(), packed: None });
+            if !large {
+                return None;
+            }
+        }
+        let packed = forms[index].packed.get_or_insert_with(|| {
+            let packed = Arc::new(pack());
+            if let Storage::Shared(owner, start) = &self.storage {
+                owner.release(*start..start + self.length);
+            }
+            packed
+        });
+        Some(packed.clone())
+    }
+}
+
+#[inline]
+fn padding_before(bytes: &[u8]) -> usize {
+    bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE
+}
+
+#[cfg(test)]
+mod tests {
+    use tallow_kernels::gemm::{Elements, Matrix};
+
+    use super::*;
+
+    struct Mapped(Vec<f32>, Mutex<Vec<Range<usize>>>);
+
+    impl SharedBytes for Mapped {
+        fn bytes(&self) -> &[u8] {
+            bytemuck::cast_slice(&self.0)
+        }
+
+        fn release(&self, range: Range<usize>) {
+            self.1.lock().unwrap().push(range);
+        }
+    }
+
+    fn pack() -> Packed {
+        let data = Elements::F32(&[1.0; 4]);
+        Packed::new(Matrix { data, offset: 0, rows: 2, cols: 2, row_stride: 2, col_stride: 1 })
+    }
+
+    #[test]
+    fn a_weight_is_packed_once_on_its_second_use_and_releases_its_pages() {
+        let file = Arc::new(Mapped(vec![1.0; 8], Mutex::default()));
+        let (buffer, layout) = (Buffer::shared(file.clone(), 16..32, 4).unwrap(), Layout::row_major(&[2, 2]));
+        assert!(buffer.packed(&layout, true, pack).is_none(), "only weights are packed");
+        buffer.mark_as_weight();
+        assert!(buffer.packed(&layout, false, pack).is_none());
+        let packed = buffer.packed(&layout, false, pack).unwrap();
+        assert!(Arc::ptr_eq(&packed, &buffer.packed(&layout, false, || unreachable!()).unwrap()));
+        assert_eq!(file.1.lock().unwrap().drain(..).map(|range| range.start).collect::<Vec<_>>(), [16]);
+    }
+
+    #[test]
+    fn writing_to_a_weight_forgets_its_packed_form() {
+        let (mut buffer, layout) = (Buffer::build(16, |_| ()).unwrap(), Layout::row_major(&[2, 2]));
+        buffer.mark_as_weight();
+        assert!(buffer.packed(&layout, true, pack).is_some());
+        buffer.bytes_mut().unwrap();
+        assert!(buffer.packed(&layout, true, pack).is_none());
+    }
+
+    #[test]
+    fn shared_memory_is_never_writable_and_is_copied_when_misaligned() {
+        let file = Arc::new(Mapped(vec![1.0; 8], Mutex::default()));
+        assert!(Buffer::shared(file.clone(), 4..12, 4).unwrap().bytes_mut().is_none());
+        let copy = Buffer::shared(file.clone(), 2..10, 4).unwrap();
+        assert_eq!((copy.bytes(), copy.bytes().as_ptr().addr() % 4), (&file.bytes()[2..10], 0));
+    }
+}

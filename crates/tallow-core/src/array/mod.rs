@@ -1,0 +1,100 @@
+//! Computed values: a dtype and a strided layout over a shared buffer.
+
+mod buffer;
+mod layout;
+mod recycling;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::scalar::Scalar;
+use crate::{DType, Result};
+pub(crate) use buffer::Buffer;
+pub use buffer::SharedBytes;
+pub(crate) use layout::Layout;
+
+/// The value of a computed tensor.
+#[derive(Clone)]
+pub(crate) struct Array {
+    pub buffer: Arc<Buffer>,
+    pub layout: Layout,
+    pub dtype: DType,
+}
+
+impl Array {
+    /// A row-major array over all of `buffer`.
+    #[inline]
+    pub fn new(buffer: Buffer, dtype: DType, shape: &[usize]) -> Array {
+        Array { buffer: Arc::new(buffer), layout: Layout::row_major(shape), dtype }
+    }
+
+    /// A new row-major array. `fill` gets memory with stale contents, and must write every element.
+    #[inline]
+    pub fn build<T: Pod>(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [T])) -> Result<Array> {
+        let count: usize = shape.iter().product();
+        let buffer = Buffer::build(count * dtype.size(), |bytes| {
+            if count > 0 {
+                fill(bytemuck::cast_slice_mut(bytes));
+            }
+        })?;
+        Ok(Array::new(buffer, dtype, shape))
+    }
+
+    /// One element, repeated without taking memory.
+    pub fn uniform(element: &[u8; 8], dtype: DType, shape: &[usize]) -> Result<Array> {
+        let scalar = Array::build(dtype, &[], |bytes| bytes.copy_from_slice(&element[..dtype.size()]))?;
+        Ok(scalar.viewed(|layout| layout.broadcast(shape)))
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.layout.count()
+    }
+
+    /// The same buffer under another layout.
+    pub fn viewed(self, view: impl FnOnce(&Layout) -> Layout) -> Array {
+        Array { layout: view(&self.layout), ..self }
+    }
+
+    /// The whole buffer, which the layout's offsets index.
+    #[inline]
+    pub fn data<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self.buffer.bytes())
+    }
+
+    /// The elements, if they lie in row-major order without gaps.
+    #[inline]
+    pub fn as_dense<T: Pod>(&self) -> Option<&[T]> {
+        let (size, range) = (self.dtype.size(), self.layout.dense_range()?);
+        Some(bytemuck::cast_slice(&self.buffer.bytes()[range.start * size..range.end * size]))
+    }
+
+    /// Whether the elements fill a buffer of our own in row-major order, and nothing else can see it.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        let fills_buffer = |range: Range<usize>| range.len() * self.dtype.size() == self.buffer.bytes().len();
+        Arc::strong_count(&self.buffer) == 1
+            && !self.buffer.is_shared()
+            && self.layout.dense_range().is_some_and(fills_buffer)
+    }
+
+    /// The elements of an array that [is writable](Array::is_writable).
+    #[inline]
+    pub fn elements_mut<T: Pod>(&mut self) -> &mut [T] {
+        let bytes = Arc::get_mut(&mut self.buffer).and_then(Buffer::bytes_mut);
+        bytemuck::cast_slice_mut(bytes.expect("the array was seen to be writable"))
+    }
+
+    /// The element at `index`.
+    pub fn get(&self, index: &[usize]) -> Scalar {
+        let start = self.layout.offset_of(index) * self.dtype.size();
+        Scalar::from_bytes(&self.buffer.bytes()[start..], self.dtype)
+    }
+}

@@ -1,0 +1,85 @@
+//! Copying strided arrays into dense ones.
+
+use bytemuck::Pod;
+
+use super::split;
+use crate::Result;
+use crate::array::{Array, Layout};
+use crate::element::with_word;
+
+/// How many rows of a transposed matrix are copied together, so that each cache line read is used whole.
+const BAND: usize = 16;
+
+/// The array in row-major order: itself if it already is, or else a copy.
+pub(crate) fn dense_copy(x: Array) -> Result<Array> {
+    if x.layout.dense_range().is_some() {
+        return Ok(x);
+    }
+    let layout = x.layout.merged();
+    with_word!(x.dtype, T => Array::build(x.dtype, x.shape(), |out: &mut [T]| match layout.strides[..] {
+        [.., 1, stride] if stride.unsigned_abs() >= BAND => copy_transposed(x.data(), &layout, out),
+        _ => split(out, 1, 1, |start, out| copy_from(x.data(), &layout, start, out)),
+    }))
+}
+
+/// Fills `out` with the elements from `start` on, in the row-major order of `layout`.
+pub(super) fn copy_from<T: Pod>(data: &[T], layout: &Layout, start: usize, out: &mut [T]) {
+    layout.for_each_run(start..start + out.len(), |done, run| {
+        let out = &mut out[done..][..run.length];
+        match run.stride {
+            0 => out.fill(data[run.offset]),
+            1 => out.copy_from_slice(&data[run.offset..][..run.length]),
+            _ => out.iter_mut().zip(run.offsets()).for_each(|(out, offset)| *out = data[offset]),
+        }
+    });
+}
+
+/// Copies a batch of matrices whose columns, not rows, are dense.
+fn copy_transposed<T: Pod + Send + Sync>(data: &[T], layout: &Layout, out: &mut [T]) {
+    let last = layout.rank() - 1;
+    let (rows, columns, stride) = (layout.shape[last - 1], layout.shape[last], layout.strides[last]);
+    split(out, BAND * columns, BAND * columns, |first_band, mut out| {
+        let mut row = first_band * BAND;
+        while !out.is_empty() {
+            let height = BAND.min(rows - row % rows).min(out.len() / columns);
+            let (band, rest) = out.split_at_mut(height * columns);
+            let corner = layout.offset_at(row * columns);
+            for left in (0..columns).step_by(BAND) {
+                for (down, out) in band.chunks_exact_mut(columns).enumerate() {
+                    for (column, out) in (left..).zip(&mut out[left..columns.min(left + BAND)]) {
+                        *out = data[(corner + down).wrapping_add_signed(column as isize * stride)];
+                    }
+                }
+            }
+            (row, out) = (row + height, rest);
+        }
+    });
+}
+
+pub(super) fn concat(inputs: &[Array], axis: usize, shape: &[usize]) -> Result<Array> {
+    /// An input's share of each row of the result, where a row is everything from `axis` on.
+    struct Part<'a> {
+        array: &'a Array,
+        layout: Layout,
+        start: usize,
+        width: usize,
+    }
+
+    let (mut parts, mut row_width) = (Vec::with_capacity(inputs.len()), 0);
+    for array in inputs.iter().filter(|array| array.count() > 0) {
+        let width = array.shape()[axis..].iter().product();
+        parts.push(Part { array, layout: array.layout.merged(), start: row_width, width });
+        row_width += width;
+    }
+    with_word!(inputs[0].dtype, T => Array::build(inputs[0].dtype, shape, |out: &mut [T]| {
+        split(out, 1, 1, |mut position, mut out| {
+            while !out.is_empty() {
+                let (row, column) = (position / row_width, position % row_width);
+                let part = &parts[parts.partition_point(|part| part.start <= column) - 1];
+                let (piece, rest) = out.split_at_mut(out.len().min(part.start + part.width - column));
+                copy_from(part.array.data(), &part.layout, row * part.width + column - part.start, piece);
+                (position, out) = (position + piece.len(), rest);
+            }
+        });
+    }))
+}

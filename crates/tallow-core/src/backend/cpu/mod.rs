@@ -1,0 +1,119 @@
+//! The tuned CPU back end: it turns strided arrays into the slices that `tallow_kernels` works on.
+
+mod copy;
+mod elementwise;
+mod fused;
+mod gather;
+mod lanes;
+mod matmul;
+mod reduce;
+
+use tallow_kernels::pool;
+
+use super::reference::Reference;
+use super::{Backend, Inputs, Kernel, Stage};
+use crate::array::Array;
+use crate::primitive::{Fused, Identity, Primitive, Source, View};
+use crate::{DType, Result};
+pub(crate) use copy::dense_copy;
+
+pub(super) struct Cpu;
+
+impl Backend for Cpu {
+    fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
+        let Kernel { primitive, shape, dtype, .. } = *kernel;
+        if orders_u64(primitive, inputs) {
+            return Reference.run(kernel, inputs);
+        }
+        match primitive {
+            Primitive::Source(Source::Fill { element, .. }) => Array::uniform(element, dtype, shape),
+            Primitive::Source(Source::Size(size)) => Array::uniform(&size.get()?.to_ne_bytes(), dtype, shape),
+            Primitive::Source(Source::Iota(_)) => Array::build(dtype, shape, |out: &mut [i64]| {
+                out.iter_mut().zip(0..).for_each(|(out, i)| *out = i)
+            }),
+            Primitive::Identity(identity) => run_identity(*identity, inputs.remove(0)),
+            Primitive::Unary(function) => elementwise::unary(*function, inputs),
+            Primitive::Cast(_) => elementwise::cast(inputs.remove(0), dtype),
+            Primitive::Binary(function) => elementwise::binary(*function, inputs, dtype),
+            Primitive::Select(_) => elementwise::select(inputs),
+            Primitive::Reduce(reduce) => reduce::reduce(reduce, &inputs[0], shape),
+            Primitive::View(view) => run_view(view, inputs.remove(0), shape),
+            Primitive::Concat(concat) => copy::concat(inputs, concat.axis, shape),
+            Primitive::Gather(gather) => gather::gather(*gather, &inputs[0], &inputs[1]),
+            Primitive::Matmul(_) => matmul::matmul(inputs, kernel.epilogue, shape),
+            Primitive::Fused(fused) => fused::run(fused, inputs),
+        }
+    }
+
+    fn has_kernel(&self, _: &Fused, dtype: DType) -> bool {
+        dtype.widened() == DType::F32
+    }
+
+    fn has_epilogue(&self, stage: Stage, dtype: DType) -> bool {
+        // A half type is rounded between the stages, which an epilogue would skip.
+        dtype == DType::F32
+            && match stage {
+                Stage::Add => true,
+                Stage::Apply(function) => elementwise::vector_unary(function).is_some(),
+            }
+    }
+}
+
+/// Whether the result depends on the size of a `u64`, which the signed lanes of this back end get wrong.
+#[inline]
+fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
+    use crate::primitive::Binary::{Add, And, Eq, Mul, Ne, Or, Shl, Sub, Xor};
+
+    inputs.iter().any(|input| input.dtype == DType::U64)
+        && match primitive {
+            Primitive::Binary(function) => {
+                !matches!(function, Add | Sub | Mul | Eq | Ne | And | Or | Xor | Shl)
+            }
+            Primitive::Cast(cast) => cast.0.is_float(),
+            Primitive::Gather(_) => inputs[1].dtype == DType::U64,
+            Primitive::Unary(_) | Primitive::Reduce(_) => true,
+            _ => false,
+        }
+}
+
+fn run_identity(identity: Identity, x: Array) -> Result<Array> {
+    match identity {
+        Identity::Transfer => Ok(x),
+        Identity::Contiguous => dense_copy(x),
+        Identity::Weight => {
+            x.buffer.mark_as_weight();
+            Ok(x)
+        }
+    }
+}
+
+fn run_view(view: &View, x: Array, shape: &[usize]) -> Result<Array> {
+    let layout = match view {
+        View::Reshape(_) => match x.layout.reshape(shape) {
+            Some(layout) => layout,
+            None => return run_view(view, dense_copy(x)?, shape),
+        },
+        View::Permute(order) => x.layout.select(order.iter().copied()),
+        View::Broadcast(_) => x.layout.broadcast(shape),
+        View::Slice { axis, start, step, .. } => {
+            x.layout.slice(*axis, start.get()?.max(0) as usize, shape[*axis], *step)
+        }
+        View::Windows { axis, size, step } => x.layout.windows(*axis, shape[*axis], size.size()?, *step),
+    };
+    Ok(Array { layout, ..x })
+}
+
+/// About as many elements as take longer to touch than a worker takes to wake.
+const TASK_ELEMENTS: usize = 16 << 10;
+
+/// Runs `task` on pieces of `out` that hold whole `unit`s, on the pool if there are several.
+///
+/// `cost` is how many elements are touched to make one unit. `task` also gets its first unit's index.
+#[inline]
+fn split<T: Send>(out: &mut [T], unit: usize, cost: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    let piece = unit * (TASK_ELEMENTS / cost.max(1)).max(1);
+    if out.len() <= 2 * piece && cost < TASK_ELEMENTS {
+        return task(0, out);
+    }
+    pool::for_each_chunk(out, piece, |start, piece| task(start / unit, piece));
+}

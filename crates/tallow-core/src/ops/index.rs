@@ -1,0 +1,240 @@
+//! Slicing and indexing.
+
+use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
+
+use crate::axes::axes_of;
+use crate::error::{bail, ensure};
+use crate::primitive::{Gather, View};
+use crate::shape::Shape;
+use crate::tensor::op;
+use crate::{Axes, Axis, Dim, Result, Tensor};
+
+/// One item of a [`slice`](Tensor::slice): an integer, a range, [`NewAxis`] or [`Ellipsis`].
+#[derive(Clone, Copy, Debug)]
+pub struct Index {
+    item: Item,
+    step: Option<isize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Item {
+    At(Dim),
+    Range { start: Option<Dim>, stop: Option<Dim>, includes_stop: bool },
+    NewAxis,
+    Ellipsis,
+}
+
+/// In a [`slice`](Tensor::slice), adds an axis of size 1.
+#[derive(Clone, Copy, Debug)]
+pub struct NewAxis;
+
+/// In a [`slice`](Tensor::slice), stands for all the axes that aren't mentioned.
+#[derive(Clone, Copy, Debug)]
+pub struct Ellipsis;
+
+impl Index {
+    /// Takes every `step`th element of a range, backwards if `step` is negative.
+    #[must_use]
+    pub fn step(self, step: isize) -> Index {
+        Index { step: Some(step), ..self }
+    }
+}
+
+/// Lists the items of a [`slice`](Tensor::slice). A range may be followed by `;` and a step.
+#[macro_export]
+macro_rules! s {
+    ($($item:expr $(; $step:expr)?),* $(,)?) => {
+        [$({
+            // `1..-1` isn't empty here, since negative bounds count from the end.
+            #[allow(clippy::reversed_empty_ranges)]
+            let item = $crate::Index::from($item);
+            item$(.step($step))?
+        }),*]
+    };
+}
+
+macro_rules! indices {
+    ($([$($generics:tt)*] $type:ty: |$value:ident| $item:expr;)*) => {$(
+        impl<$($generics)*> From<$type> for Index {
+            fn from($value: $type) -> Index {
+                Index { item: $item, step: None }
+            }
+        }
+    )*};
+}
+
+fn range(start: Option<Dim>, stop: Option<Dim>, includes_stop: bool) -> Item {
+    Item::Range { start, stop, includes_stop }
+}
+
+indices! {
+    [T: Into<Dim>] T: |index| Item::At(index.into());
+    [] NewAxis: |_marker| Item::NewAxis;
+    [] Ellipsis: |_marker| Item::Ellipsis;
+    [] RangeFull: |_all| range(None, None, false);
+    [T: Into<Dim>] Range<T>: |bounds| range(Some(bounds.start.into()), Some(bounds.end.into()), false);
+    [T: Into<Dim>] RangeFrom<T>: |bounds| range(Some(bounds.start.into()), None, false);
+    [T: Into<Dim>] RangeTo<T>: |bounds| range(None, Some(bounds.end.into()), false);
+    [T: Into<Dim>] RangeToInclusive<T>: |bounds| range(None, Some(bounds.end.into()), true);
+    [T: Into<Dim>] RangeInclusive<T>: |bounds| {
+        let (start, stop) = bounds.into_inner();
+        range(Some(start.into()), Some(stop.into()), true)
+    };
+}
+
+/// A position on an axis of `size`, where negative ones count from the end.
+fn from_start(position: Dim, size: Dim) -> Result<Dim> {
+    Ok(if position.is_below(Dim::ZERO)? { position + size } else { position })
+}
+
+impl Tensor {
+    /// A view of part of the tensor, with NumPy's rules: negative positions count from the end, ranges are
+    /// cut to fit, an integer drops its axis, and axes that aren't mentioned are kept whole.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// let x = Tensor::arange(12).reshape([3, 4]);
+    /// assert_eq!(x.slice(s![-1, 1..-1]).to_vec::<i64>()?, [9, 10]); // x[-1, 1:-1]
+    /// assert_eq!(x.slice(s![..;-1, 0]).to_vec::<i64>()?, [8, 4, 0]); // x[::-1, 0]
+    /// assert_eq!(x.slice(s![Ellipsis, NewAxis]).shape()?, [3, 4, 1]); // x[..., None]
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn slice(&self, indices: impl AsRef<[Index]>) -> Tensor {
+        op("slice", || self.sliced(indices.as_ref()))
+    }
+
+    fn sliced(&self, indices: &[Index]) -> Result<Tensor> {
+        let shape = self.sizes()?;
+        let count = |wanted: fn(&Item) -> bool| indices.iter().filter(|index| wanted(&index.item)).count();
+        let mentioned = count(|item| matches!(item, Item::At(_) | Item::Range { .. }));
+        ensure!(mentioned <= shape.len(), Shape, "{mentioned} indices are too many for {shape}");
+        ensure!(count(|item| *item == Item::Ellipsis) <= 1, Shape, "only one Ellipsis is allowed");
+        let (mut view, mut axis) = (self.clone(), 0);
+        for Index { item, step } in indices {
+            ensure!(
+                step.is_none() || matches!(item, Item::Range { .. }),
+                InvalidInput,
+                "only a range can have a step"
+            );
+            match *item {
+                Item::At(position) => view = view.get(axis, position),
+                Item::Range { start, stop, includes_stop } => {
+                    view = view.ranged(axis, (start, stop), includes_stop, step.unwrap_or(1))?;
+                    axis += 1;
+                }
+                Item::NewAxis => {
+                    view = view.unsqueeze(axis);
+                    axis += 1;
+                }
+                Item::Ellipsis => axis += shape.len() - mentioned,
+            }
+        }
+        Ok(view)
+    }
+
+    fn ranged(
+        &self,
+        axis: usize,
+        bounds: (Option<Dim>, Option<Dim>),
+        includes_stop: bool,
+        step: isize,
+    ) -> Result<Tensor> {
+        ensure!(step != 0, InvalidInput, "the step is zero");
+        let size = self.sizes()?[axis];
+        let (low, high) = if step > 0 { (Dim::ZERO, size) } else { (Dim::from(-1), size - 1) };
+        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
+        let resolve = |bound: Dim, past: isize| Ok((from_start(bound, size)? + past).max(low).min(high));
+        let start = bounds.0.map_or(Ok(first), |start| resolve(start, 0))?;
+        let stop: Result<Dim> =
+            bounds.1.map_or(Ok(last), |stop| resolve(stop, step.signum() * isize::from(includes_stop)));
+        self.stepped(axis, start, (stop? - start).div_ceil(step).max(0), step)
+    }
+
+    pub(crate) fn stepped(&self, axis: usize, start: Dim, length: Dim, step: isize) -> Result<Tensor> {
+        if (start, length, step) == (Dim::ZERO, self.sizes()?[axis], 1) {
+            return Ok(self.clone());
+        }
+        Tensor::apply(View::Slice { axis, start: start.checked()?, length, step }, &[self])
+    }
+
+    /// `length` elements along an axis, from `start`. Unlike a range in a slice, they must all exist.
+    #[track_caller]
+    pub fn narrow(&self, axis: impl Axis, start: impl Into<Dim>, length: impl Into<Dim>) -> Tensor {
+        let (given, length) = (start.into(), length.into());
+        op("narrow", || {
+            let (shape, axis) = (self.sizes()?, self.axis(axis)?);
+            let start = from_start(given, shape[axis])?;
+            if start.is_below(Dim::ZERO)?
+                || length.is_below(Dim::ZERO)?
+                || shape[axis].is_below(start + length)?
+            {
+                bail!(Index, "{length} elements from {given} don't fit axis {axis} of {shape}");
+            }
+            self.stepped(axis, start, length, 1)
+        })
+    }
+
+    /// The tensor at one position of an axis, without that axis.
+    #[track_caller]
+    pub fn get(&self, axis: impl Axis, position: impl Into<Dim>) -> Tensor {
+        let given = position.into();
+        op("get", || {
+            let axis = self.axis(axis)?;
+            let size = self.sizes()?[axis];
+            let position = from_start(given, size)?;
+            let exists = !position.is_below(Dim::ZERO)? && position.is_below(size)?;
+            ensure!(exists, Index, "index {given} is out of range for an axis of size {size}");
+            Ok(self.stepped(axis, position, Dim::ONE, 1)?.squeeze(axis))
+        })
+    }
+
+    /// Reverses the order of the elements along some axes.
+    #[track_caller]
+    pub fn flip(&self, axes: impl Axes) -> Tensor {
+        op("flip", || {
+            let shape = self.sizes()?;
+            let reverse = |view: Tensor, &axis: &usize| view.stepped(axis, shape[axis] - 1, shape[axis], -1);
+            axes_of(&axes, shape.len())?.iter().try_fold(self.clone(), reverse)
+        })
+    }
+
+    /// Picks along an axis by integer `indices`, whose shape replaces that axis. Negative indices count
+    /// from the end, and one out of range is an error when the result is computed.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// let table = Tensor::arange(6).reshape([3, 2]);
+    /// assert_eq!(table.take(&Tensor::new([2, 0]), 0).to_vec::<i64>()?, [4, 5, 0, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn take(&self, indices: &Tensor, axis: impl Axis) -> Tensor {
+        op("take", || {
+            let (shape, axis) = (self.sizes()?, self.axis(axis)?);
+            let along_axis =
+                Shape::from_iter(shape.iter().map(|_| Dim::ONE)).with(axis, indices.sizes()?.count());
+            let picked = self.take_along_axis(&indices.reshaped(along_axis)?, axis);
+            picked.reshaped([&shape[..axis], indices.sizes()?, &shape[axis + 1..]].concat()[..].into())
+        })
+    }
+
+    /// Picks along an axis with a separate index for each result, as `argmax(keep(axis))` gives them.
+    /// The other axes broadcast.
+    #[track_caller]
+    pub fn take_along_axis(&self, indices: &Tensor, axis: impl Axis) -> Tensor {
+        op("take_along_axis", || {
+            let axis = self.axis(axis)?;
+            let shape = self.shape_beside(indices, axis)?;
+            let x = self.broadcast_to(shape.with(axis, self.sizes()?[axis]));
+            Tensor::apply(Gather { axis }, &[&x, &indices.broadcast_to(shape)])
+        })
+    }
+
+    /// The shape of `indices` once its axes other than `axis` are broadcast with this tensor's.
+    pub(crate) fn shape_beside(&self, indices: &Tensor, axis: usize) -> Result<Shape> {
+        let (shape, wanted) = (self.sizes()?, indices.sizes()?);
+        ensure!(shape.len() == wanted.len(), Shape, "{shape} and the indices {wanted} differ in rank");
+        shape.with(axis, wanted[axis]).broadcast(wanted)
+    }
+}

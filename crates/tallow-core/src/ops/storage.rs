@@ -1,0 +1,65 @@
+//! Ops that change how or where values are held.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::array::{Array, Buffer, SharedBytes};
+use crate::error::{bail, ensure};
+use crate::primitive::{Cast, Identity};
+use crate::shape::shape_of;
+use crate::tensor::op;
+use crate::{DType, Device, Result, Tensor};
+
+impl Tensor {
+    /// Converts to another dtype.
+    ///
+    /// Floats round to the nearest, or toward zero when they become integers. Integers that don't fit wrap.
+    /// Anything but zero is `true`.
+    #[track_caller]
+    pub fn cast(&self, dtype: DType) -> Tensor {
+        if dtype == self.dtype() { self.clone() } else { op("cast", || Tensor::apply(Cast(dtype), &[self])) }
+    }
+
+    /// The same values on another device.
+    #[track_caller]
+    pub fn to_device(&self, device: Device) -> Tensor {
+        if device == self.device() {
+            return self.clone();
+        }
+        op("to_device", || Tensor::apply_on(device, Identity::Transfer.into(), &[self]))
+    }
+
+    /// The same values, stored in row-major order. No op needs this; it can speed up many reads of a view.
+    #[track_caller]
+    pub fn contiguous(&self) -> Tensor {
+        op("contiguous", || Tensor::apply(Identity::Contiguous, &[self]))
+    }
+}
+
+/// The same values, known to be multiplied by often enough that back ends should keep a packed form.
+pub fn mark_as_weight(tensor: &Tensor) -> Tensor {
+    op("weight", || Tensor::apply(Identity::Weight, &[tensor]))
+}
+
+/// A tensor over `range` of someone else's memory, in row-major order. It is copied only if misaligned.
+pub fn tensor_from_shared(
+    owner: Arc<dyn SharedBytes>,
+    range: Range<usize>,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let checked = shape_of(shape)?;
+    checked.validate()?;
+    let Some(bytes) = owner.bytes().get(range.clone()) else {
+        bail!(Format, "bytes {range:?} lie outside the {} that there are", owner.bytes().len());
+    };
+    let needed = checked.count().size()? * dtype.size();
+    ensure!(bytes.len() == needed, Format, "{dtype}{checked} takes {needed} bytes, not {}", bytes.len());
+    if dtype == DType::Bool {
+        // Files may hold any byte for `true`, and the kernels count on 1.
+        let copy = Tensor::from_bytes(bytes, dtype, shape);
+        return copy.check().map(|()| copy);
+    }
+    let buffer = Buffer::shared(owner, range, dtype.size())?;
+    Ok(Tensor::computed(Array::new(buffer, dtype, shape), Device::Cpu))
+}

@@ -1,0 +1,79 @@
+//! Primitives that exist for speed. Each is defined by a decomposition into the others, which tests its
+//! kernel and serves any back end or dtype that has none.
+
+use super::{Attention, Reduction, Rules};
+use crate::error::ensure;
+use crate::shape::{Spec, same_sizes};
+use crate::{Result, Tensor, keep};
+
+/// All but attention work along the last axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fused {
+    Softmax,
+    LogSoftmax,
+    /// Takes the input, a weight and a bias.
+    LayerNorm {
+        eps: f64,
+    },
+    /// Takes the input and a weight.
+    RmsNorm {
+        eps: f64,
+    },
+    Attention(Attention),
+}
+
+impl Fused {
+    /// The same function in plain primitives. Half types are computed in `f32`.
+    pub fn decompose(&self, inputs: &[Tensor]) -> Tensor {
+        let dtype = inputs[0].dtype();
+        let inputs: Vec<_> = inputs.iter().map(|input| input.cast(input.dtype().widened())).collect();
+        let x = &inputs[0];
+        let result = match self {
+            Self::Softmax => {
+                let weights = (x - row_max(x)).exp();
+                &weights / weights.sum(keep(-1))
+            }
+            Self::LogSoftmax => {
+                let shifted = x - row_max(x);
+                &shifted - shifted.exp().sum(keep(-1)).log()
+            }
+            Self::LayerNorm { eps } => {
+                let centred = x - x.mean(keep(-1));
+                &centred / (centred.square().mean(keep(-1)) + *eps).sqrt() * &inputs[1] + &inputs[2]
+            }
+            Self::RmsNorm { eps } => x / (x.square().mean(keep(-1)) + *eps).sqrt() * &inputs[1],
+            Self::Attention(attention) => attention.decompose(&inputs),
+        };
+        result.cast(dtype)
+    }
+}
+
+/// The largest element of each row, and -inf for an empty one. Subtracting it keeps `exp` from overflowing.
+pub(super) fn row_max(x: &Tensor) -> Tensor {
+    x.reduce(Reduction::Max, &keep(-1)).unwrap_or_else(Tensor::from)
+}
+
+impl Rules for Fused {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Softmax => "softmax",
+            Self::LogSoftmax => "log_softmax",
+            Self::LayerNorm { .. } => "layer_norm",
+            Self::RmsNorm { .. } => "rms_norm",
+            Self::Attention(_) => "attention",
+        }
+    }
+
+    fn infer(&self, inputs: &[&Spec]) -> Result<Spec> {
+        if let Self::Attention(attention) = self {
+            return attention.infer(inputs);
+        }
+        let x = &inputs[0].shape;
+        ensure!(!x.is_empty(), Shape, "a scalar has no axis to normalise");
+        for (Spec { shape, .. }, role) in inputs[1..].iter().zip(["weight", "bias"]) {
+            let fits = same_sizes(shape, &x[x.len() - 1..])?;
+            ensure!(fits, Shape, "the {role} {shape} doesn't match the last axis of {x}");
+        }
+        Ok(inputs[0].clone())
+    }
+}

@@ -1,0 +1,60 @@
+//! Which of the user's calls is being served, so that errors name it and not the ops inside it.
+
+use std::cell::Cell;
+use std::panic::Location;
+
+use crate::{Error, Result, Tensor};
+
+/// A call to a public op.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    name: &'static str,
+    location: &'static Location<'static>,
+}
+
+thread_local! {
+    static OUTERMOST: Cell<Option<Call>> = const { Cell::new(None) };
+}
+
+impl Call {
+    #[inline]
+    #[track_caller]
+    pub fn current() -> Call {
+        OUTERMOST.get().unwrap_or(Call { name: "eval", location: Location::caller() })
+    }
+
+    pub fn blame(self, error: Error) -> Error {
+        error.blame(self.name, self.location)
+    }
+
+    /// Runs `body` as part of this call, unless it is itself part of another.
+    #[inline]
+    pub fn serve<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Restore(Option<Call>);
+
+        impl Drop for Restore {
+            #[inline]
+            fn drop(&mut self) {
+                OUTERMOST.set(self.0);
+            }
+        }
+
+        let restore = Restore(OUTERMOST.get());
+        let call = restore.0.unwrap_or(self);
+        OUTERMOST.set(Some(call));
+        body().map_err(|error| call.blame(error))
+    }
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn within<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    Call { name, location: Location::caller() }.serve(body)
+}
+
+/// Defines the op `name`: any error that `build` meets, now or when its nodes run, names the op and its caller.
+#[inline]
+#[track_caller]
+pub fn op(name: &'static str, build: impl FnOnce() -> Result<Tensor>) -> Tensor {
+    within(name, build).unwrap_or_else(Tensor::from)
+}

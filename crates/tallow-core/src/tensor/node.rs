@@ -1,0 +1,157 @@
+//! A graph node's life: pending, claimed by one evaluation, then settled.
+
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::{Backlog, Call};
+use crate::array::Array;
+use crate::primitive::Primitive;
+use crate::shape::Spec;
+use crate::{Device, Error, LayerPath, Result, Tensor};
+
+pub(crate) struct Node {
+    pub spec: Result<Spec>,
+    pub device: Device,
+    backlog: Backlog,
+    /// Mirrors `state`, so that building on a node takes no lock.
+    is_settled: AtomicBool,
+    state: Mutex<State>,
+    unclaimed: Condvar,
+}
+
+/// How to compute a node.
+pub(crate) struct Recipe {
+    pub primitive: Primitive,
+    pub inputs: SmallVec<[Tensor; 2]>,
+    pub call: Call,
+    pub layer: Option<LayerPath>,
+}
+
+/// Names one evaluation, and a place in it.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    pub evaluation: u64,
+    pub slot: usize,
+}
+
+enum State {
+    Pending(Recipe),
+    Claimed { ticket: Ticket, is_awaited: bool },
+    Settled(Result<Array>),
+}
+
+/// What an evaluation finds at a node.
+pub(crate) enum Claim {
+    /// The node is now the caller's, to settle or to release.
+    Granted(Recipe),
+    Held(Ticket),
+    Settled(Result<Array>),
+}
+
+impl Node {
+    #[inline]
+    fn new(spec: Result<Spec>, device: Device, backlog: Backlog, state: State) -> Node {
+        let is_settled = AtomicBool::new(matches!(state, State::Settled(_)));
+        Node { spec, device, backlog, is_settled, state: Mutex::new(state), unclaimed: Condvar::new() }
+    }
+
+    #[inline]
+    pub(super) fn pending(spec: Spec, device: Device, recipe: Recipe, backlog: Backlog) -> Node {
+        Node::new(Ok(spec), device, backlog, State::Pending(recipe))
+    }
+
+    pub fn computed(spec: Spec, device: Device, array: Array) -> Node {
+        Node::new(Ok(spec), device, Backlog::default(), State::Settled(Ok(array)))
+    }
+
+    pub fn failed(error: Error) -> Node {
+        Node::new(Err(error.clone()), Device::Cpu, Backlog::default(), State::Settled(Err(error)))
+    }
+
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.is_settled.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn backlog(&self) -> Option<Backlog> {
+        (!self.is_settled()).then_some(self.backlog)
+    }
+
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The outcome, if the node has been computed.
+    pub fn outcome(&self) -> Option<Result<Array>> {
+        match &*self.state() {
+            State::Settled(outcome) => Some(outcome.clone()),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn claim(&self, ticket: Ticket) -> Claim {
+        let mut state = self.state();
+        match &*state {
+            State::Settled(outcome) => Claim::Settled(outcome.clone()),
+            State::Claimed { ticket, .. } => Claim::Held(*ticket),
+            State::Pending(_) => {
+                match mem::replace(&mut *state, State::Claimed { ticket, is_awaited: false }) {
+                    State::Pending(recipe) => Claim::Granted(recipe),
+                    _ => unreachable!("the state was just seen to be pending"),
+                }
+            }
+        }
+    }
+
+    /// Gives up a claim, leaving the node pending.
+    pub fn release(&self, recipe: Recipe) {
+        self.end_claim(State::Pending(recipe));
+    }
+
+    pub fn settle(&self, outcome: Result<Array>) {
+        self.end_claim(State::Settled(outcome));
+        self.is_settled.store(true, Ordering::Release);
+    }
+
+    fn end_claim(&self, next: State) {
+        // Waking costs a system call, so it is only done when someone waits.
+        if let State::Claimed { is_awaited: true, .. } = mem::replace(&mut *self.state(), next) {
+            self.unclaimed.notify_all();
+        }
+    }
+
+    pub fn wait_until_unclaimed(&self) {
+        let mut state = self.state();
+        while let State::Claimed { is_awaited, .. } = &mut *state {
+            *is_awaited = true;
+            state = self.unclaimed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    #[inline]
+    fn inputs_mut(&mut self) -> Option<&mut SmallVec<[Tensor; 2]>> {
+        match self.state.get_mut() {
+            Ok(State::Pending(recipe)) => Some(&mut recipe.inputs),
+            _ => None,
+        }
+    }
+}
+
+/// Drops a chain of any length without recursion.
+impl Drop for Node {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(orphans) = self.inputs_mut() else { return };
+        while let Some(Tensor(input)) = orphans.pop() {
+            if let Some(inputs) = Arc::into_inner(input).as_mut().and_then(Node::inputs_mut) {
+                orphans.append(inputs);
+            }
+        }
+    }
+}

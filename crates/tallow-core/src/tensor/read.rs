@@ -1,0 +1,73 @@
+//! Computing a tensor and reading its elements.
+
+use super::call::within;
+use crate::array::Array;
+use crate::backend::dense_copy;
+use crate::error::ensure;
+use crate::{Element, Error, ErrorKind, Result, Tensor, eval};
+
+impl Tensor {
+    /// Computes this tensor now, if it is still pending. [`eval`](crate::eval) computes several at once.
+    pub fn eval(&self) -> Result<()> {
+        self.array().map(drop)
+    }
+
+    pub(crate) fn array(&self) -> Result<Array> {
+        if !self.0.is_settled() {
+            eval::settle(&[self]);
+        }
+        self.0.outcome().expect("an evaluation settles its roots")
+    }
+
+    /// The elements in row-major order, converted to `T` as [`cast`](Tensor::cast) does.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let converted = self.cast(T::DTYPE);
+        converted.read("to_vec", size_of::<T>(), |bytes, elements| {
+            elements.extend(bytes.chunks_exact(size_of::<T>()).map(T::from_bytes));
+        })
+    }
+
+    /// The bytes of the elements, in row-major order and the machine's byte order.
+    #[track_caller]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.read("to_bytes", 1, |bytes, copy| copy.extend_from_slice(bytes))
+    }
+
+    /// The only element, converted to `T` as [`cast`](Tensor::cast) does.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// assert_eq!(Tensor::arange(5).sum(..).item::<i64>()?, 10);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        let rank = within("item", || {
+            let shape = self.sizes()?;
+            ensure!(shape.count().get()? == 1, Shape, "expected one element, but the shape is {shape}");
+            Ok(shape.len())
+        })?;
+        Ok(T::from_scalar(self.array()?.get(&vec![0; rank])))
+    }
+
+    #[track_caller]
+    fn read<T>(
+        &self,
+        name: &'static str,
+        size: usize,
+        append: impl FnOnce(&[u8], &mut Vec<T>),
+    ) -> Result<Vec<T>> {
+        let array = self.array()?;
+        within(name, || {
+            let array = dense_copy(array)?;
+            let bytes = array.as_dense().unwrap_or_default();
+            let mut items = Vec::new();
+            items
+                .try_reserve_exact(bytes.len() / size)
+                .map_err(|cause| Error::new(ErrorKind::OutOfMemory, cause.to_string()))?;
+            append(bytes, &mut items);
+            Ok(items)
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! [`Tree`] for tensors and the standard containers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher;
+
+use super::{Key, Tree, Visitor};
+use crate::Tensor;
+
+impl Tree for Tensor {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        visitor.tensor(self);
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        visit(self);
+    }
+}
+
+impl<T: Tree> Tree for Option<T> {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        match self {
+            Some(tree) => tree.walk(visitor),
+            None => visitor.setting(&"None"),
+        }
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        if let Some(tree) = self {
+            tree.walk_mut(visit);
+        }
+    }
+}
+
+impl<T: Tree + ?Sized> Tree for Box<T> {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        (**self).walk(visitor);
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        (**self).walk_mut(visit);
+    }
+}
+
+macro_rules! list_trees {
+    ($([$($generics:tt)*] $list:ty;)*) => {$(
+        impl<T: Tree, $($generics)*> Tree for $list {
+            fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+                for (index, item) in self.iter().enumerate() {
+                    visitor.child(Key::Index(index), item);
+                }
+            }
+
+            fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+                self.iter_mut().for_each(|item| item.walk_mut(visit));
+            }
+        }
+    )*};
+}
+
+list_trees! {
+    [] [T];
+    [] Vec<T>;
+    [const N: usize] [T; N];
+}
+
+impl<T: Tree> Tree for BTreeMap<String, T> {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        for (name, item) in self {
+            visitor.child(Key::Name(name), item);
+        }
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        self.values_mut().for_each(|item| item.walk_mut(visit));
+    }
+}
+
+/// Walks in the order of the keys, so that two maps with the same keys line up.
+impl<T: Tree, S: BuildHasher> Tree for HashMap<String, T, S> {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        for (name, item) in self.iter().collect::<BTreeMap<_, _>>() {
+            visitor.child(Key::Name(name), item);
+        }
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        self.iter_mut().collect::<BTreeMap<_, _>>().into_values().for_each(|item| item.walk_mut(visit));
+    }
+}
+
+impl Tree for () {
+    fn walk<'a>(&'a self, _: &mut dyn Visitor<'a>) {}
+    fn walk_mut(&mut self, _: &mut dyn FnMut(&mut Tensor)) {}
+}
+
+macro_rules! tuple_trees {
+    ($(($($T:ident $index:tt),*))*) => {$(
+        impl<$($T: Tree),*> Tree for ($($T,)*) {
+            fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+                $(visitor.child(Key::Index($index), &self.$index);)*
+            }
+
+            fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+                $(self.$index.walk_mut(visit);)*
+            }
+        }
+    )*};
+}
+
+tuple_trees! {
+    (A 0)
+    (A 0, B 1)
+    (A 0, B 1, C 2)
+    (A 0, B 1, C 2, D 3)
+    (A 0, B 1, C 2, D 3, E 4)
+    (A 0, B 1, C 2, D 3, E 4, F 5)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}

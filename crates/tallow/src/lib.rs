@@ -1,0 +1,35 @@
+//! Lazy tensors, layers and pretrained models, fast on CPUs.
+//!
+//! ```
+//! use tallow::prelude::*;
+//!
+//! let x = Tensor::arange(6).reshape([2, 3]).cast(DType::F32);
+//! let scores = (x.matmul(&x.t()) / 10).softmax(-1);
+//! assert_eq!(scores.argmax(-1).to_vec::<i64>()?, [1, 1]);
+//! # Ok::<(), tallow::Error>(())
+//! ```
+//!
+//! What this crate exports is all that Tallow promises to keep. The `tallow-*` crates are its parts.
+
+#![forbid(unsafe_code)]
+
+#[doc(hidden)]
+pub use tallow_core::__macros;
+pub use tallow_core::{
+    AttentionOptions, Axes, Axis, DType, Device, Dim, Element, Ellipsis, Error, ErrorKind, Index, IntoShape,
+    Keep, LayerPath, Nested, NewAxis, Number, Operand, Result, Tensor, Tree, bf16, check_environment, eval,
+    f16, keep, layer_span, s,
+};
+
+/// Layers, and the weights that they are built from.
+pub mod nn {
+    pub use tallow_nn::*;
+}
+
+/// The names that most programs use.
+pub mod prelude {
+    pub use crate::nn::{Embedding, LayerNorm, Linear, RmsNorm, Weights};
+    pub use crate::{
+        AttentionOptions, DType, Device, Dim, Ellipsis, NewAxis, Result, Tensor, Tree, eval, keep, s,
+    };
+}
