@@ -78,7 +78,7 @@ pub fn binary(op: Binary, a: Source, b: Source, out: &mut [f32]) {
 pub(crate) fn unary_with<V: Simd>(op: Unary, x: Source, out: &mut [f32]) {
     macro_rules! apply {
         ($function:expr) => {
-            transform([x], out, inlined!(|[x]: [Pair<V>; 1]| $function(x)))
+            transform([x], out, inlined!(|[x]: [Pair<Pair<V>>; 1]| $function(x)))
         };
     }
     match op {

@@ -9,12 +9,12 @@ pub fn sum(x: &[f32]) -> f32 {
 
 /// The greatest element: NaN if any is, and -∞ if there are none.
 pub fn max(x: &[f32]) -> f32 {
-    dispatch!(V => fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), Vector::maximum))
+    dispatch!(V => fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.maximum(b))))
 }
 
 /// The least element: NaN if any is, and ∞ if there are none.
 pub fn min(x: &[f32]) -> f32 {
-    dispatch!(V => fold::<V>(x, f32::INFINITY, inlined!(|x| x), Vector::minimum))
+    dispatch!(V => fold::<V>(x, f32::INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.minimum(b))))
 }
 
 /// Combines `term` of every element.

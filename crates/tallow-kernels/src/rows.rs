@@ -11,21 +11,30 @@ use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined};
 /// Elements in one task: a few microseconds of work.
 const TASK_LEN: usize = 8192;
 
+/// One row of the input, or `None` if the output holds it.
+type Row<'a> = Option<&'a [f32]>;
+
 /// eˣ over the row's sum of eˣ. As in PyTorch, a row with NaN or ∞, or with only -∞, gives NaN.
 pub fn softmax(x: Option<&[f32]>, width: usize, out: &mut [f32]) {
-    dispatch!(V => for_each_row::<V>(x, width, out, softmax_row::<V>))
+    dispatch!(V => {
+        let row = inlined!(|x: Row, out: &mut [f32]| softmax_row::<V>(x, out));
+        for_each_row::<V>(x, width, out, row)
+    })
 }
 
 /// The logarithm of [`softmax`], without its underflow.
 pub fn log_softmax(x: Option<&[f32]>, width: usize, out: &mut [f32]) {
-    dispatch!(V => for_each_row::<V>(x, width, out, log_softmax_row::<V>))
+    dispatch!(V => {
+        let row = inlined!(|x: Row, out: &mut [f32]| log_softmax_row::<V>(x, out));
+        for_each_row::<V>(x, width, out, row)
+    })
 }
 
 /// (x - mean) / √(variance + eps) × weight + bias, over rows as wide as `weight`.
 pub fn layer_norm(x: Option<&[f32]>, weight: &[f32], bias: &[f32], eps: f32, out: &mut [f32]) {
     assert_eq!(weight.len(), bias.len(), "the weight and the bias differ in length");
     dispatch!(V => {
-        let row = inlined!(|x: Option<&[f32]>, out: &mut [f32]| layer_norm_row::<V>(x, weight, bias, eps, out));
+        let row = inlined!(|x: Row, out: &mut [f32]| layer_norm_row::<V>(x, weight, bias, eps, out));
         for_each_row::<V>(x, weight.len(), out, row)
     })
 }
@@ -33,7 +42,7 @@ pub fn layer_norm(x: Option<&[f32]>, weight: &[f32], bias: &[f32], eps: f32, out
 /// x / √(mean of x² + eps) × weight, over rows as wide as `weight`.
 pub fn rms_norm(x: Option<&[f32]>, weight: &[f32], eps: f32, out: &mut [f32]) {
     dispatch!(V => {
-        let row = inlined!(|x: Option<&[f32]>, out: &mut [f32]| rms_norm_row::<V>(x, weight, eps, out));
+        let row = inlined!(|x: Row, out: &mut [f32]| rms_norm_row::<V>(x, weight, eps, out));
         for_each_row::<V>(x, weight.len(), out, row)
     })
 }
@@ -42,7 +51,7 @@ fn for_each_row<V: Simd>(
     x: Option<&[f32]>,
     width: usize,
     out: &mut [f32],
-    kernel: impl Fn(Option<&[f32]>, &mut [f32]) + Sync,
+    kernel: impl Fn(Row, &mut [f32]) + Sync,
 ) {
     assert!(x.is_none_or(|x| x.len() == out.len()), "the input and the output differ in length");
     if out.is_empty() {
@@ -59,14 +68,14 @@ fn for_each_row<V: Simd>(
 }
 
 #[inline(always)]
-fn source(x: Option<&[f32]>) -> Source<'_> {
+fn source(x: Row<'_>) -> Source<'_> {
     x.map_or(Source::Output, Source::Slice)
 }
 
 /// The greatest element. It may miss a NaN, which reaches a softmax's sum in any case.
 #[inline(always)]
 pub(crate) fn peak<V: Simd>(row: &[f32]) -> f32 {
-    fold::<V>(row, f32::NEG_INFINITY, inlined!(|x| x), Vector::greater_or)
+    fold::<V>(row, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.greater_or(b)))
 }
 
 /// Sets `out` to exp(x - peak) and returns its sum.
@@ -83,13 +92,13 @@ pub(crate) fn scale<V: Simd>(row: &mut [f32], factor: f32) {
 }
 
 #[inline(always)]
-fn softmax_row<V: Simd>(x: Option<&[f32]>, out: &mut [f32]) {
+fn softmax_row<V: Simd>(x: Row, out: &mut [f32]) {
     let sum = exponentiate::<V>(source(x), peak::<V>(x.unwrap_or(out)), out);
     scale::<V>(out, 1.0 / sum);
 }
 
 #[inline(always)]
-fn log_softmax_row<V: Simd>(x: Option<&[f32]>, out: &mut [f32]) {
+fn log_softmax_row<V: Simd>(x: Row, out: &mut [f32]) {
     let row = x.unwrap_or(out);
     let peak = Pair::splat(peak::<V>(row));
     let log_sum = Pair::splat(sum_of(row, inlined!(|x: Pair<V>| exp_nonpositive(x - peak))).ln());
@@ -107,7 +116,7 @@ fn square<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-fn layer_norm_row<V: Simd>(x: Option<&[f32]>, weight: &[f32], bias: &[f32], eps: f32, out: &mut [f32]) {
+fn layer_norm_row<V: Simd>(x: Row, weight: &[f32], bias: &[f32], eps: f32, out: &mut [f32]) {
     let row = x.unwrap_or(out);
     let mean = mean_of::<V>(row, inlined!(|x| x));
     let (centre, mut correction) = (Pair::splat(mean), Pair::zero());
@@ -123,7 +132,7 @@ fn layer_norm_row<V: Simd>(x: Option<&[f32]>, weight: &[f32], bias: &[f32], eps:
 }
 
 #[inline(always)]
-fn rms_norm_row<V: Simd>(x: Option<&[f32]>, weight: &[f32], eps: f32, out: &mut [f32]) {
-    let factor = Pair::splat(1.0 / (mean_of::<V>(x.unwrap_or(out), square) + eps).sqrt());
+fn rms_norm_row<V: Simd>(x: Row, weight: &[f32], eps: f32, out: &mut [f32]) {
+    let factor = Pair::splat(1.0 / (mean_of::<V>(x.unwrap_or(out), inlined!(|x| square(x))) + eps).sqrt());
     transform([source(x), Source::Slice(weight)], out, inlined!(|[x, w]: [Pair<V>; 2]| x * factor * w));
 }
