@@ -77,9 +77,9 @@ FITS = [
         "NORMAL_TAIL",
         "log₂ Φ(-x) = -1 + x p(x)",
         (0, 6),
-        7,
+        8,
         lambda x: (math.log2(normal_tail(x)) + 1) / x,
-        lambda x: x * max(normal_tail(x), 1e-6),
+        lambda x: x * max(normal_tail(x), 1e-8),
     ),
 ]
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::simd::{Element, MAX_LANES, Simd, enter};
+use crate::simd::{Element, MAX_LANES, Pair, Simd, Vector, enter};
 
 /// Panics unless every element of a strided view lies within a slice of `len`.
 #[inline]
@@ -108,21 +108,21 @@ impl<'a, E: Element> Block<'a, E> {
         assert!(self.cols <= width && width.is_multiple_of(V::LANES));
         assert!(self.rows.saturating_mul(width) <= to.len());
         // SAFETY: checked above.
-        unsafe { self.pack_unchecked::<V>(width, to.as_mut_ptr()) };
+        unsafe { self.pack_unchecked::<V>(Rows { start: to.as_mut_ptr(), width, stride: width }) };
         Block::row_major(to, self.shape(), width)
     }
 
-    /// [`Self::pack`] to memory that may be uninitialised.
+    /// [`Self::pack`] to memory that may be uninitialised, or shared between the rows.
     ///
     /// # Safety
-    /// `width` must be whole vectors and at least `cols`, and `to` valid for `rows * width` writes.
-    pub unsafe fn pack_unchecked<V: Simd>(self, width: usize, to: *mut f32) {
+    /// The width must be whole vectors and at least `cols`, and `to` valid for writing `rows` rows.
+    pub unsafe fn pack_unchecked<V: Simd>(self, to: Rows) {
         // SAFETY: the caller's promise is the same, and each path gets the strides that it needs.
         unsafe {
             match self.strides {
-                _ if self.has_contiguous_rows() => enter!(V, self.copy_rows::<V>(width, to)),
-                [1, _] => enter!(V, self.copy_transposing::<V>(width, to)),
-                _ => enter!(V, self.copy_elements(width, to)),
+                _ if self.has_contiguous_rows() => enter!(V, self.copy_rows::<V>(to)),
+                [1, _] => enter!(V, self.copy_transposing::<V>(to)),
+                _ => enter!(V, self.copy_elements(to)),
             }
         }
     }
@@ -141,14 +141,23 @@ impl<'a, E: Element> Block<'a, E> {
     }
 
     #[inline(always)]
-    unsafe fn copy_rows<V: Simd>(self, width: usize, to: *mut f32) {
-        for row in 0..self.rows {
-            let from = self.at(row, 0);
-            for col in (0..width).step_by(V::LANES) {
-                // SAFETY: reads stop at the row's end, and writes at `width`.
-                unsafe {
-                    let vector = Self::load::<V>(from.wrapping_add(col), self.cols.saturating_sub(col));
-                    vector.store(to.add(row * width + col));
+    unsafe fn copy_rows<V: Simd>(self, to: Rows) {
+        let whole = self.cols - self.cols % Pair::<V>::LANES;
+        // SAFETY: reads stop at each row's end, and writes at the width.
+        unsafe {
+            if to.width == whole && whole == Pair::<V>::LANES {
+                // A panel's rows are too short to pay for the loops below.
+                for row in 0..self.rows {
+                    E::load::<Pair<V>>(self.at(row, 0)).store(to.at(row, 0));
+                }
+                return;
+            }
+            for row in 0..self.rows {
+                for col in (0..whole).step_by(Pair::<V>::LANES) {
+                    E::load::<Pair<V>>(self.at(row, 0).add(col)).store(to.at(row, col));
+                }
+                for col in (whole..to.width).step_by(V::LANES) {
+                    Self::load::<V>(self.at(row, col), self.cols.saturating_sub(col)).store(to.at(row, col));
                 }
             }
         }
@@ -156,18 +165,18 @@ impl<'a, E: Element> Block<'a, E> {
 
     /// For contiguous columns: moves squares through registers.
     #[inline(always)]
-    unsafe fn copy_transposing<V: Simd>(self, width: usize, to: *mut f32) {
-        for col in (0..width).step_by(V::LANES) {
+    unsafe fn copy_transposing<V: Simd>(self, to: Rows) {
+        for col in (0..to.width).step_by(V::LANES) {
             let cols = self.cols.saturating_sub(col);
             for row in (0..self.rows).step_by(V::LANES) {
                 let (from, rows) = (self.at(row, col), self.rows - row);
-                // SAFETY: the counts stop at the block's edges, and the square ends within `width`.
+                let to = Rows { start: to.at(row, col), ..to };
+                // SAFETY: the counts stop at the block's edges, and the square ends within the width.
                 unsafe {
-                    let to = to.add(row * width + col);
                     if rows >= V::LANES && cols >= V::LANES {
-                        self.transpose_square::<V>(from, [V::LANES; 2], width, to);
+                        self.transpose_square::<V>(from, [V::LANES; 2], to);
                     } else {
-                        self.transpose_square::<V>(from, [rows, cols], width, to);
+                        self.transpose_square::<V>(from, [rows, cols], to);
                     }
                 }
             }
@@ -175,13 +184,7 @@ impl<'a, E: Element> Block<'a, E> {
     }
 
     #[inline(always)]
-    unsafe fn transpose_square<V: Simd>(
-        self,
-        from: *const E,
-        [rows, cols]: [usize; 2],
-        width: usize,
-        to: *mut f32,
-    ) {
+    unsafe fn transpose_square<V: Simd>(self, from: *const E, [rows, cols]: [usize; 2], to: Rows) {
         let mut square = [V::zero(); MAX_LANES];
         for (col, vector) in square[..V::LANES].iter_mut().enumerate() {
             if col < cols {
@@ -193,22 +196,35 @@ impl<'a, E: Element> Block<'a, E> {
         for (row, vector) in square[..V::LANES].iter().enumerate() {
             if row < rows {
                 // SAFETY: the caller vouches for a vector in each of `rows` rows.
-                unsafe { vector.store(to.add(row * width)) }
+                unsafe { vector.store(to.at(row, 0)) }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn copy_elements(self, width: usize, to: *mut f32) {
+    unsafe fn copy_elements(self, to: Rows) {
         for row in 0..self.rows {
-            for col in 0..width {
-                // SAFETY: reads stop at the row's end, and writes at `width`.
-                unsafe {
-                    let value = if col < self.cols { (*self.at(row, col)).into() } else { 0.0 };
-                    to.add(row * width + col).write(value);
-                }
+            for col in 0..to.width {
+                let value = if col < self.cols { self.get(row, col).into() } else { 0.0 };
+                // SAFETY: the caller vouches for this row, up to the width.
+                unsafe { to.at(row, col).write(value) }
             }
         }
+    }
+}
+
+/// Rows of floats to be written.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub start: *mut f32,
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub fn at(self, row: usize, col: usize) -> *mut f32 {
+        self.start.wrapping_add(row * self.stride + col)
     }
 }
 

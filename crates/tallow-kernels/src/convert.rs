@@ -2,26 +2,26 @@
 
 use half::{bf16, f16};
 
-use crate::simd::{Element, MAX_LANES, Simd, dispatch};
+use crate::simd::{Element, MAX_LANES, Simd, dispatch, enter};
 
 /// Widens exactly.
 pub fn f16_to_f32(src: &[f16], dst: &mut [f32]) {
-    dispatch!(V => convert::<V, _, _>(src, dst))
+    dispatch!(V => enter!(V, convert::<V, _, _>(src, dst)))
 }
 
 /// Rounds to nearest, ties to even.
 pub fn f32_to_f16(src: &[f32], dst: &mut [f16]) {
-    dispatch!(V => convert::<V, _, _>(src, dst))
+    dispatch!(V => enter!(V, convert::<V, _, _>(src, dst)))
 }
 
 /// Widens exactly.
 pub fn bf16_to_f32(src: &[bf16], dst: &mut [f32]) {
-    dispatch!(V => convert::<V, _, _>(src, dst))
+    dispatch!(V => enter!(V, convert::<V, _, _>(src, dst)))
 }
 
 /// Rounds to nearest, ties to even.
 pub fn f32_to_bf16(src: &[f32], dst: &mut [bf16]) {
-    dispatch!(V => convert::<V, _, _>(src, dst))
+    dispatch!(V => enter!(V, convert::<V, _, _>(src, dst)))
 }
 
 #[inline(always)]

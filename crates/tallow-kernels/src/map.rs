@@ -3,7 +3,7 @@
 //! An element's result depends on its value alone, never on its position or on the slice's length.
 
 use crate::math;
-use crate::simd::{Pair, Simd, Vector, dispatch, inlined};
+use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined};
 
 /// Where an operand's elements come from.
 #[derive(Clone, Copy, Debug)]
@@ -71,14 +71,14 @@ pub fn unary(op: Unary, x: Source, out: &mut [f32]) {
 
 /// Sets `out[i] = op(a[i], b[i])`.
 pub fn binary(op: Binary, a: Source, b: Source, out: &mut [f32]) {
-    dispatch!(V => binary_with::<Pair<V>>(op, [a, b], out))
+    dispatch!(V => enter!(V, binary_with::<Pair<V>>(op, [a, b], out)))
 }
 
-#[inline(always)]
 pub(crate) fn unary_with<V: Simd>(op: Unary, x: Source, out: &mut [f32]) {
+    // Each function is compiled on its own, so that a cheap one does not pay for another's stack frame.
     macro_rules! apply {
         ($function:expr) => {
-            transform([x], out, inlined!(|[x]: [Pair<Pair<V>>; 1]| $function(x)))
+            enter!(V, transform([x], out, inlined!(|[x]: [Pair<Pair<V>>; 1]| $function(x))))
         };
     }
     match op {
@@ -91,9 +91,27 @@ pub(crate) fn unary_with<V: Simd>(op: Unary, x: Source, out: &mut [f32]) {
         Unary::Erf => apply!(math::erf),
         Unary::Sigmoid => apply!(math::sigmoid),
         Unary::Relu => apply!(math::relu),
-        Unary::Gelu => apply!(math::gelu),
+        Unary::Gelu => enter!(V, gelu::<Pair<V>>(x, out)),
         Unary::GeluTanh => apply!(math::gelu_tanh),
         Unary::Silu => apply!(math::silu),
+    }
+}
+
+/// Takes each piece through two loops: as one, the chain of dependent steps is too long for the
+/// processor to overlap iterations.
+#[inline(always)]
+fn gelu<V: Vector>(x: Source, out: &mut [f32]) {
+    const PIECE: usize = 128;
+    if let Source::Slice(x) = x {
+        assert!(x.len() == out.len(), "an operand and the output differ in length");
+    }
+    let mut tails = [0.0; PIECE];
+    for (index, out) in out.chunks_mut(PIECE).enumerate() {
+        let tails = &mut tails[..out.len()];
+        let x = if let Source::Slice(x) = x { Source::Slice(&x[index * PIECE..][..out.len()]) } else { x };
+        let input = if let Source::Output = x { Source::Slice(out) } else { x };
+        transform([input], tails, inlined!(|[x]: [V; 1]| math::log_normal_tail(x)));
+        transform([x, Source::Slice(tails)], out, inlined!(|[x, tail]: [V; 2]| math::gelu(x, tail)));
     }
 }
 

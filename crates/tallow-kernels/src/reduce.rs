@@ -1,20 +1,20 @@
 //! Reductions of a slice to one number, on the calling thread.
 
-use crate::simd::{Pair, Simd, Vector, dispatch, inlined};
+use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined};
 
 /// The sum, added pairwise so that its error grows with the logarithm of the length.
 pub fn sum(x: &[f32]) -> f32 {
-    dispatch!(V => sum_of::<V>(x, inlined!(|x| x)))
+    dispatch!(V => enter!(V, sum_of::<V>(x, inlined!(|x| x))))
 }
 
 /// The greatest element: NaN if any is, and -∞ if there are none.
 pub fn max(x: &[f32]) -> f32 {
-    dispatch!(V => fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.maximum(b))))
+    dispatch!(V => enter!(V, fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.maximum(b)))))
 }
 
 /// The least element: NaN if any is, and ∞ if there are none.
 pub fn min(x: &[f32]) -> f32 {
-    dispatch!(V => fold::<V>(x, f32::INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.minimum(b))))
+    dispatch!(V => enter!(V, fold::<V>(x, f32::INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.minimum(b)))))
 }
 
 /// Combines `term` of every element.

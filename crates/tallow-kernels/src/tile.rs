@@ -7,8 +7,8 @@ use crate::simd::{Element, Vector, prefetch};
 /// The most rows that a tile has on any instruction set.
 pub(crate) const MAX_ROWS: usize = 8;
 
-/// Steps along the depth between two rounds of prefetching.
-pub(crate) const UNROLL: usize = 4;
+/// Steps of depth in one turn of the loop.
+const UNROLL: usize = 4;
 
 /// Memory to bring into cache while a tile is computed: `step` more bytes for each step of depth.
 #[derive(Clone, Copy)]

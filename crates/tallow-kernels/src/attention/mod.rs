@@ -8,7 +8,7 @@ mod tiled;
 
 use std::ops::Range;
 
-use crate::block::{Block, check_bounds, even_step, step};
+use crate::block::{Block, Rows, check_bounds, even_step, step};
 use crate::memory::Shared;
 use crate::pool;
 use crate::simd::{Pair, Simd, Vector, dispatch};
@@ -81,9 +81,8 @@ struct Task<'a> {
     scale: f32,
     /// If causal, the last key that the first query sees. Each later query sees one more.
     diagonal: Option<isize>,
-    /// The first query's result, and the step to the next one's.
-    out: *mut f32,
-    out_stride: usize,
+    /// Each query's result, which no other task has.
+    out: Rows,
 }
 
 impl Task<'_> {
@@ -97,8 +96,8 @@ impl Task<'_> {
     #[inline(always)]
     fn result(&mut self, query: usize) -> &mut [f32] {
         assert!(query < self.q.shape()[0]);
-        // SAFETY: the results of a task's queries are within the output, and no other task has them.
-        unsafe { std::slice::from_raw_parts_mut(self.out.add(query * self.out_stride), self.v.shape()[1]) }
+        // SAFETY: the results of a task's queries are within the output, and its own.
+        unsafe { std::slice::from_raw_parts_mut(self.out.at(query, 0), self.out.width) }
     }
 }
 
@@ -174,7 +173,8 @@ impl<'a> Attention<'a> {
             view.matrix(batch, head, [len, depth]).slice(positions.clone(), 0..depth)
         };
         let bias = self.bias.map(|bias| bias.matrix(batch, head, [self.queries, self.keys]));
-        let out_stride = self.heads * self.value_depth;
+        let stride = self.heads * self.value_depth;
+        let start = out.at((batch * self.queries + queries.start) * stride + head * self.value_depth);
         Task {
             q: rows(&self.q, head, self.queries, &queries, self.depth),
             k: rows(&self.k, kv_head, self.keys, &keys, self.depth),
@@ -184,8 +184,7 @@ impl<'a> Attention<'a> {
             diagonal: self
                 .causal
                 .then(|| (self.keys - keys.start) as isize - (self.queries - queries.start) as isize),
-            out: out.at((batch * self.queries + queries.start) * out_stride + head * self.value_depth),
-            out_stride,
+            out: Rows { start, width: self.value_depth, stride },
         }
     }
 }

@@ -3,9 +3,10 @@
 use super::Task;
 use crate::block::{Block, steps};
 use crate::map::Source;
+use crate::memory::CACHE_LINE;
 use crate::reduce::dot;
 use crate::rows::{exponentiate, peak, scale};
-use crate::simd::{Pair, Simd, Vector, enter};
+use crate::simd::{Pair, Simd, Vector, enter, prefetch};
 
 const BLOCK_KEYS: usize = 64;
 
@@ -32,6 +33,8 @@ fn attend_one<V: Simd>(task: &mut Task, query: usize) {
     for block in steps(0..keys, BLOCK_KEYS) {
         let scores = &mut scores[..block.len()];
         for (score, key) in scores.iter_mut().zip(block.clone()) {
+            // The values arrive while the keys are read.
+            v.row(key).chunks(CACHE_LINE / size_of::<f32>()).for_each(|line| prefetch(line.as_ptr()));
             *score = dot::<V>(q, k.row(key)) * score_scale + bias.map_or(0.0, |bias| bias.get(query, key));
         }
         let new_peak = old_peak.max(peak::<V>(scores));

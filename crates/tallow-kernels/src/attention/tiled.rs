@@ -1,23 +1,23 @@
 //! Attention for many queries, one to a lane.
 //!
 //! Scores and results are held transposed, as panels with a row for each key or value element. So the
-//! softmax needs no reduction across lanes, and keys and values are only ever broadcast, which works
-//! with any strides.
+//! softmax needs no reduction across lanes, and keys and values are only ever broadcast, which needs
+//! no packing.
 
 use std::ops::Range;
 
 use super::Task;
-use crate::block::{Block, even_step, steps};
-use crate::map::{Source, transform};
+use crate::block::{Block, Rows, even_step, steps};
 use crate::math::exp_nonpositive;
 use crate::memory::Scratch;
-use crate::simd::{Pair, Simd, Vector, enter, inlined};
+use crate::rows::scale;
+use crate::simd::{Pair, Simd, Vector, enter};
 use crate::tile::{self, MAX_ROWS, with_rows};
 
 const BLOCK_KEYS: usize = 128;
 
 /// Above this many queries, it pays to copy keys and values out of their wide strides.
-const COPY_ABOVE_QUERIES: usize = 48;
+const COPY_ABOVE_QUERIES: usize = 16;
 
 /// What a vector of queries carries from one block of keys to the next, each part a panel.
 struct State<'a> {
@@ -41,7 +41,7 @@ impl<'a> State<'a> {
     }
 }
 
-/// A block of keys with their values.
+/// A block of keys with their values, each contiguous.
 struct Keys<'a> {
     first: usize,
     k: Block<'a>,
@@ -51,9 +51,9 @@ struct Keys<'a> {
 pub(super) fn attend<V: Simd>(mut task: Task) {
     let ([queries, depth], value_depth, width) = (task.q.shape(), task.v.shape()[1], Pair::<V>::LANES);
     let keys = task.visible_keys(queries - 1);
-    if keys == 0 {
-        return (0..queries).for_each(|query| task.result(query).fill(0.0));
-    }
+    let blind = (0..queries).take_while(|&query| task.visible_keys(query) == 0).count();
+    (0..blind).for_each(|query| task.result(query).fill(0.0));
+
     let block_keys = even_step(keys, BLOCK_KEYS, 1);
     let (k_width, v_width) = (depth.next_multiple_of(width), value_depth.next_multiple_of(width));
     let state_len = State::rows(&task) * width;
@@ -65,17 +65,17 @@ pub(super) fn attend<V: Simd>(mut task: Task) {
     let (k_copy, v_copy) = rest.split_at_mut(block_keys * k_width);
 
     for block in steps(0..keys, block_keys) {
-        let (mut k, mut v) =
-            (task.k.slice(block.clone(), 0..depth), task.v.slice(block.clone(), 0..value_depth));
-        if queries > COPY_ABOVE_QUERIES {
+        let mut k = task.k.slice(block.clone(), 0..depth);
+        let mut v = task.v.slice(block.clone(), 0..value_depth);
+        if queries > COPY_ABOVE_QUERIES || !k.has_contiguous_rows() || !v.has_contiguous_rows() {
             (k, v) = (k.pack::<V>(k_width, k_copy), v.pack::<V>(v_width, v_copy));
         }
-        let block = (Keys { first: block.start, k, v }, block.end == keys);
-        for (group, state) in steps(0..queries, width).zip(states.chunks_exact_mut(state_len)) {
+        let keys = Keys { first: block.start, k, v };
+        for (group, state) in steps(blind..queries, width).zip(states.chunks_exact_mut(state_len)) {
             if group.len() > V::LANES {
-                enter!(V, advance::<V, Pair<V>>(&mut task, group, &block.0, block.1, state, work));
+                enter!(V, advance::<V, Pair<V>>(&mut task, group, &keys, state, work));
             } else {
-                enter!(V, advance::<V, V>(&mut task, group, &block.0, block.1, state, work));
+                enter!(V, advance::<V, V>(&mut task, group, &keys, state, work));
             }
         }
     }
@@ -87,77 +87,90 @@ fn advance<V: Simd, W: Vector>(
     task: &mut Task,
     group: Range<usize>,
     keys: &Keys,
-    is_last: bool,
     state: &mut [f32],
     work: &mut [f32],
 ) {
-    let (depth, value_depth) = (task.q.shape()[1], task.v.shape()[1]);
+    let ([block_keys, depth], value_depth) = (keys.k.shape(), keys.v.shape()[1]);
+    let remaining = task.visible_keys(group.end - 1).saturating_sub(keys.first);
+    if remaining == 0 {
+        return;
+    }
+    let (count, is_first, is_last) = (remaining.min(block_keys), keys.first == 0, remaining <= block_keys);
     let state = State::new(task, W::LANES, state);
-    if keys.first == 0 {
+    if is_first {
         task.q.slice(group.clone(), 0..depth).transposed().pack::<V>(W::LANES, state.queries);
-        state.values.fill(0.0);
+        scale::<V>(state.queries, task.scale);
         // The lowest finite peak keeps the weights of masked keys at 0, where -∞ would make them NaN.
         W::splat(f32::MIN).write(state.peak);
         W::zero().write(state.total);
     }
 
-    let count = task.visible_keys(group.end - 1).saturating_sub(keys.first).min(keys.k.shape()[0]);
-    if count > 0 {
-        let (scores, spare) = work.split_at_mut(count * W::LANES);
-        let scale = W::splat(task.scale);
-        multiply::<V, W>(
-            keys.k.slice(0..count, 0..depth),
-            state.queries,
-            scores,
-            inlined!(|sum: W, _: W| sum * scale),
-        );
-        mask::<V, W>(task, group.clone(), keys.first, scores, spare);
-        let decay = exponentiate::<W>(scores, state.peak, state.total);
-        let values = keys.v.slice(0..count, 0..value_depth).transposed();
-        multiply::<V, W>(
-            values,
-            scores,
-            state.values,
-            inlined!(|sum: W, earlier: W| earlier.mul_add(decay, sum)),
-        );
-    }
+    let (scores, spare) = work.split_at_mut(count * W::LANES);
+    enter!(V, multiply::<V, W, false>(keys.k.slice(0..count, 0..depth), state.queries, scores, None));
+    mask::<V, W>(task, group.clone(), keys.first, scores, spare);
+    let decay = exponentiate::<W>(scores, state.peak, state.total);
+    let values = keys.v.slice(0..count, 0..value_depth);
+    enter!(V, multiply::<V, W, true>(values, scores, state.values, (!is_first).then_some(decay)));
 
     if is_last {
         let total = W::read(state.total);
-        let factor = W::splat(1.0) / total;
+        let factor = total.if_equal(W::zero(), W::zero(), W::splat(1.0) / total);
         for row in state.values.chunks_exact_mut(W::LANES) {
-            total.if_equal(W::zero(), W::zero(), W::read(row) * factor).write(row);
+            (W::read(row) * factor).write(row);
         }
         let results = Block::row_major(state.values, [value_depth, group.len()], W::LANES).transposed();
-        let results = results.pack::<V>(value_depth.next_multiple_of(V::LANES), work);
-        for (row, query) in group.enumerate() {
-            transform([Source::Slice(results.row(row))], task.result(query), inlined!(|[x]: [V; 1]| x));
-        }
+        store::<V>(task, group, results, work);
     }
 }
 
-/// Sets each row of the panel `out` to `combine` of that row of `a` times `panel`, and its old value.
+fn store<V: Simd>(task: &mut Task, group: Range<usize>, results: Block, spare: &mut [f32]) {
+    let width = task.out.width.next_multiple_of(V::LANES);
+    if width == task.out.width {
+        // SAFETY: these are the group's results, which are whole vectors wide and the task's own.
+        unsafe { results.pack_unchecked::<V>(Rows { start: task.out.at(group.start, 0), ..task.out }) }
+    } else {
+        let padded = results.pack::<V>(width, spare);
+        group.enumerate().for_each(|(row, query)| task.result(query).copy_from_slice(padded.row(row)));
+    }
+}
+
+/// Sets the panel `out` to `a`, or its transpose, times `panel`, plus its old value times any `decay`.
 #[inline(always)]
-fn multiply<V: Simd, W: Vector>(a: Block, panel: &[f32], out: &mut [f32], combine: impl Fn(W, W) -> W) {
+fn multiply<V: Simd, W: Vector, const TRANSPOSE: bool>(
+    a: Block,
+    panel: &[f32],
+    out: &mut [f32],
+    decay: Option<W>,
+) {
+    assert!(a.has_contiguous_rows());
+    // A stride of 1 that is known when compiling saves an addition for each row and step.
+    let stride = a.strides()[0];
+    let (a, strides) = if TRANSPOSE { (a.transposed(), [1, stride]) } else { (a, [stride, 1]) };
     let [rows, depth] = a.shape();
     assert!(depth * W::LANES <= panel.len());
-    let most = if W::LANES == V::LANES { MAX_ROWS } else { V::TILE_ROWS };
     let mut row = 0;
     while row < rows {
-        let count = tile::next_rows(rows - row, most);
-        with_rows!(ROWS = count, if W::LANES == V::LANES { MAX_ROWS } else { V::TILE_ROWS }, {
+        let count = tile::next_rows(rows - row, tile_rows::<V, W>());
+        with_rows!(ROWS = count, tile_rows::<V, W>(), {
             let out = &mut out[row * W::LANES..][..ROWS * W::LANES];
             // SAFETY: these rows are in `a`, and the panel's length was checked.
-            let sums = unsafe {
-                tile::multiply::<W, f32, ROWS>(a.at(row, 0), a.strides(), panel.as_ptr(), depth, None)
-            };
+            let sums =
+                unsafe { tile::multiply::<W, f32, ROWS>(a.at(row, 0), strides, panel.as_ptr(), depth, None) };
             for (index, sum) in sums.into_iter().enumerate() {
                 let out = &mut out[index * W::LANES..];
-                combine(sum, W::read(out)).write(out);
+                match decay {
+                    Some(decay) => W::read(out).mul_add(decay, sum).write(out),
+                    None => sum.write(out),
+                }
             }
         });
         row += count;
     }
+}
+
+/// Rows of one register leave room for more of them.
+const fn tile_rows<V: Simd, W: Vector>() -> usize {
+    if W::LANES == V::LANES { MAX_ROWS } else { V::TILE_ROWS }
 }
 
 /// Adds the bias to the scores, and hides the keys that come after each query.
@@ -202,7 +215,13 @@ fn exponentiate<W: Vector>(scores: &mut [f32], peak: &mut [f32], total: &mut [f3
         new_peak = W::read(row).greater_or(new_peak);
     }
     let mut sum = W::zero();
-    for row in scores.chunks_exact_mut(W::LANES) {
+    let mut pairs = scores.chunks_exact_mut(2 * W::LANES);
+    for rows in pairs.by_ref() {
+        let weights = exp_nonpositive(Pair::read(rows) - Pair(new_peak, new_peak));
+        weights.write(rows);
+        sum = sum + (weights.0 + weights.1);
+    }
+    for row in pairs.into_remainder().chunks_exact_mut(W::LANES) {
         let weights = exp_nonpositive(W::read(row) - new_peak);
         weights.write(row);
         sum = sum + weights;

@@ -15,14 +15,14 @@ use crate::pool;
 use crate::simd::{Element, Pair, Simd, Vector};
 
 /// The deepest sum that one pass over the output adds.
-const PASS_DEPTH: usize = 1024;
+const PASS_DEPTH: usize = 2048;
 /// Elements in a band of the left side.
-const BAND_LEN: usize = 48 * 1024;
+const BAND_LEN: usize = 32 * 1024;
 /// Elements of a plain right side that are packed at once.
 const SLAB_LEN: usize = 1024 * 1024;
-/// Multiply-adds below which a pass stays on the calling thread, and the least in a task.
-const PARALLEL_WORK: usize = 256 * 1024;
-const TASK_WORK: usize = 64 * 1024;
+/// Multiply-adds below which a pass stays on the calling thread, and that make a task worth handing out.
+const PARALLEL_WORK: usize = 192 * 1024;
+const TASK_WORK: usize = 256 * 1024;
 /// Enough tasks for the threads to finish close together.
 const TASKS_PER_THREAD: usize = 48;
 
@@ -50,7 +50,9 @@ pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogu
     let (m, k, width) = (a.rows, a.cols, Pair::<V>::LANES);
     // This alone decides the order of the additions, so it depends on nothing but `k`.
     let pass_depth = even_step(k, PASS_DEPTH, 1);
-    let band_rows = even_step(m, BAND_LEN / pass_depth.max(256), V::TILE_ROWS);
+    let fitting = BAND_LEN / pass_depth.max(256);
+    // A single band reads the right side only once, which is worth a tighter fit.
+    let band_rows = even_step(m, if m <= 2 * fitting { m } else { fitting }, V::TILE_ROWS);
     let out = out.as_mut_ptr();
     for depth in steps(0..k, pass_depth) {
         let run = |panels: Panels, cols: Range<usize>| {
@@ -106,7 +108,8 @@ impl Pass<'_> {
         // Each task copies a band that cannot be read in place, so then there are fewer of them.
         let tasks_per_thread = if self.a.contiguous_rows().is_some() { TASKS_PER_THREAD } else { 2 };
         let runs = (tasks_per_thread * pool::threads()).div_ceil(bands);
-        let run_len = panels.div_ceil(runs).max(TASK_WORK.div_ceil(work(band_rows)));
+        let worthwhile = (bands * panels).div_ceil(pool::threads()).min(TASK_WORK.div_ceil(work(band_rows)));
+        let run_len = panels.div_ceil(runs).max(worthwhile);
         let runs = panels.div_ceil(run_len);
         pool::for_each(bands * runs, &|task| {
             self.task::<V>(step(task / runs, band_rows, m), step(task % runs, run_len, panels));

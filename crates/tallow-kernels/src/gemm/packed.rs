@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::{Elements, Matrix, with_block};
-use crate::block::{Block, step, steps};
+use crate::block::{Block, Rows, step, steps};
 use crate::memory::{Buffer, Shared};
 use crate::pool;
 use crate::simd::{Element, MAX_LANES, Pair, Simd, Vector, dispatch, enter};
@@ -75,7 +75,7 @@ impl Packed {
 pub(super) unsafe fn pack_panels<V: Simd, E: Element, Out: Element>(b: Block<E>, to: *mut Out) {
     let ([rows, cols], width) = (b.shape(), Pair::<V>::LANES);
     // A task's piece is long in the direction in which the source is contiguous.
-    let (task_rows, task_cols) = if b.has_contiguous_rows() { (32, 1024) } else { (512, 64) };
+    let (task_rows, task_cols) = if b.has_contiguous_rows() { (16, 1024) } else { (512, 64) };
     let (down, to) = (rows.div_ceil(task_rows), Shared::new(to));
     pool::for_each(down * cols.div_ceil(task_cols), &|task| {
         let piece_rows = step(task % down, task_rows, rows);
@@ -94,7 +94,7 @@ unsafe fn pack_piece<V: Simd, E: Element, Out: Element>(piece: Block<E>, to: *mu
     let ([rows, cols], width) = (piece.shape(), Pair::<V>::LANES);
     if size_of::<Out>() == size_of::<f32>() {
         // SAFETY: `f32` is the only element of its size, and the caller vouches for the rest.
-        return unsafe { piece.pack_unchecked::<V>(width, to.cast()) };
+        return unsafe { piece.pack_unchecked::<V>(Rows { start: to.cast(), width, stride: width }) };
     }
     // Halves go through `f32` and back, which is exact, to share its transposing code.
     let mut widened = [0.0; BATCH * 2 * MAX_LANES];

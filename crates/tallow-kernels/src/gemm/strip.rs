@@ -41,25 +41,28 @@ impl Strip<'_> {
         next: *const Next,
         next_width: usize,
     ) {
+        let (next, next_bytes) = (next.cast(), next_width * size_of::<Next>());
         // SAFETY: the caller's promise is the same.
-        unsafe { self.compute_tiles::<V, E>(panel, next.cast(), next_width * size_of::<Next>()) }
+        unsafe { self.compute_tiles::<V, E>(panel, next, next_bytes) }
     }
 
     unsafe fn compute_tiles<V: Simd, E: Element>(&self, panel: &[E], next: *const u8, next_bytes: usize) {
         let [rows, depth] = self.band.shape();
         assert!(self.band.has_contiguous_rows() && depth * Pair::<V>::LANES <= panel.len());
-        // Every tile prefetches its share, so that memory is kept evenly busy.
-        let mut lookahead = Lookahead { start: next, step: next_bytes.div_ceil(rows.div_ceil(V::TILE_ROWS)) };
-        let mut row = 0;
-        while row < rows {
-            let count = tile::next_rows(rows - row, V::TILE_ROWS);
-            with_rows!(ROWS = count, V::TILE_ROWS, {
+        enter!(V, {
+            // Every tile prefetches its share, so that memory is kept evenly busy.
+            let mut ahead = Lookahead { start: next, step: next_bytes.div_ceil(rows.div_ceil(V::TILE_ROWS)) };
+            let mut row = 0;
+            while row < rows {
+                let count = tile::next_rows(rows - row, V::TILE_ROWS);
                 // SAFETY: these rows are in the strip, and the operands were checked above.
-                enter!(V, unsafe { self.compute_tile::<V, E, ROWS>(row, panel.as_ptr(), lookahead) })
-            });
-            lookahead.start = lookahead.start.wrapping_add(lookahead.step * depth);
-            row += count;
-        }
+                with_rows!(ROWS = count, V::TILE_ROWS, unsafe {
+                    self.compute_tile::<V, E, ROWS>(row, panel.as_ptr(), ahead)
+                });
+                ahead.start = ahead.start.wrapping_add(ahead.step * depth);
+                row += count;
+            }
+        })
     }
 
     #[inline(always)]
@@ -67,64 +70,67 @@ impl Strip<'_> {
         &self,
         row: usize,
         panel: *const E,
-        lookahead: Lookahead,
+        ahead: Lookahead,
     ) {
-        let Output { start, cols: stride, accumulate, epilogue } = self.output;
-        let offset = (self.first_row + row) * stride + self.cols.start;
-        self.prefetch_rows::<ROWS>(start.at(offset));
-        for step in *epilogue {
-            if let Epilogue::Residual(residual) = step {
-                self.prefetch_rows::<ROWS>(residual.as_ptr().wrapping_add(offset));
-            }
+        let offset = (self.first_row + row) * self.output.cols + self.cols.start;
+        self.prefetch_rows::<ROWS>(self.output.start.at(offset));
+        if let Some(Epilogue::Residual(residual)) = self.output.epilogue.last() {
+            self.prefetch_rows::<ROWS>(residual.as_ptr().wrapping_add(offset));
         }
         let (a, strides, depth) = (self.band.at(row, 0), [self.band.strides()[0], 1], self.band.shape()[1]);
-        // SAFETY: the caller vouches for the operands and for this tile of the output, and the
-        // epilogue's operands match the output.
+        // SAFETY: the caller vouches for the operands and for this tile of the output.
         unsafe {
-            let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(lookahead));
-            if !accumulate && epilogue.is_empty() && self.cols.len() == Pair::<V>::LANES {
-                for (row, sum) in sums.iter().enumerate() {
-                    sum.store(start.at(offset + row * stride));
-                }
+            let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(ahead));
+            if self.cols.len() == Pair::<V>::LANES {
+                self.finish(sums, offset, Pair::<V>::LANES);
             } else {
-                let mut spilled = sums;
-                self.finish::<V>(&mut spilled, offset);
+                // Kept apart, so that the common case stays small and in registers.
+                let spilled = sums;
+                enter!(V, self.finish(spilled, offset, self.cols.len()));
             }
         }
     }
 
+    /// If rows straddle two cache lines, the strip to the left has brought in the first.
     #[inline(always)]
     fn prefetch_rows<const ROWS: usize>(&self, first: *const f32) {
         for row in 0..ROWS {
-            let start = first.wrapping_add(row * self.output.cols);
-            prefetch(start);
-            prefetch(start.wrapping_add(self.cols.len() - 1));
+            prefetch(first.wrapping_add(row * self.output.cols + self.cols.len() - 1));
         }
     }
 
     /// Adds earlier passes' sums, applies the epilogue and stores the tile, which starts at `offset`.
-    #[inline(never)]
-    unsafe fn finish<V: Simd>(&self, sums: &mut [Pair<V>], offset: usize) {
-        let Output { start, cols: stride, accumulate, epilogue } = self.output;
-        let cols = self.cols.len();
+    #[inline(always)]
+    unsafe fn finish<V: Simd, const ROWS: usize>(
+        &self,
+        mut sums: [Pair<V>; ROWS],
+        offset: usize,
+        cols: usize,
+    ) {
+        let &Output { cols: stride, accumulate, epilogue, .. } = self.output;
+        let out = self.output.start.at(offset);
         // SAFETY: the caller vouches for this tile of the output, and the epilogue's operands match it.
-        enter!(V, unsafe {
-            if *accumulate {
-                add_rows(sums, start.at(offset), *stride, cols);
+        unsafe {
+            if accumulate {
+                add_rows(&mut sums, out, stride, cols);
             }
-            for step in *epilogue {
+            for step in epilogue {
                 match *step {
-                    Epilogue::Bias(bias) => add_rows(sums, bias.as_ptr().add(self.cols.start), 0, cols),
+                    Epilogue::Bias(bias) => add_rows(&mut sums, bias.as_ptr().add(self.cols.start), 0, cols),
                     Epilogue::Residual(residual) => {
-                        add_rows(sums, residual.as_ptr().add(offset), *stride, cols)
+                        add_rows(&mut sums, residual.as_ptr().add(offset), stride, cols)
                     }
-                    Epilogue::Activation(op) => unary_with::<V>(op, Source::Output, Vector::as_floats(sums)),
+                    Epilogue::Activation(op) => {
+                        let mut spilled = sums;
+                        unary_with::<V>(op, Source::Output, Vector::as_floats(&mut spilled));
+                        sums = spilled;
+                    }
                 }
             }
             for (row, sum) in sums.iter().enumerate() {
-                sum.store_partial(start.at(offset + row * stride), cols);
+                sum.store_partial(out.add(row * stride), cols);
             }
-        })
+        }
     }
 }
 

@@ -94,13 +94,24 @@ pub fn silu<V: Vector>(x: V) -> V {
     x / (V::splat(1.0) + exp(x.negated()))
 }
 
-/// x Φ(x). The logarithm of the normal tail is smooth, so one polynomial serves every x.
+/// |x|, but finite for x = ∞, so that ∞ less a tail of 0 stays ∞.
 #[inline(always)]
-pub fn gelu<V: Vector>(x: V) -> V {
-    let size = x.abs();
-    let tail = exp2_in_range(polynomial(size, coefficients::NORMAL_TAIL).mul_add(size, V::splat(-1.0)));
-    let tail = size.if_less(V::splat(6.0), tail, V::zero());
-    x * x.if_less(V::zero(), tail, V::splat(1.0) - tail)
+fn gelu_size<V: Vector>(x: V) -> V {
+    V::splat(100.0).less_or(x).abs()
+}
+
+/// log₂ Φ(-|x|), the first half of [`gelu`]. It is smooth, so one polynomial serves every x: past the
+/// fitted interval it keeps falling, and the tail becomes 0.
+#[inline(always)]
+pub fn log_normal_tail<V: Vector>(x: V) -> V {
+    let size = gelu_size(x);
+    polynomial(size, coefficients::NORMAL_TAIL).mul_add(size, V::splat(-1.0)).greater_or(V::splat(-127.0))
+}
+
+/// x Φ(x), as max(x, 0) - |x| Φ(-|x|).
+#[inline(always)]
+pub fn gelu<V: Vector>(x: V, log_normal_tail: V) -> V {
+    gelu_size(x).negated().mul_add(exp2_in_range(log_normal_tail), relu(x))
 }
 
 /// x (1 + tanh u) / 2 with u = √(2/π) (x + 0.044715 x³), computed as x / (1 + e⁻²ᵘ).

@@ -37,8 +37,8 @@ impl Vector for Avx2 {
         sqrt(a) => _mm256_sqrt_ps(a);
         greater_or(a, b) => _mm256_max_ps(a, b);
         less_or(a, b) => _mm256_min_ps(a, b);
-        if_less(a, b, then, otherwise) => _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
-        if_equal(a, b, then, otherwise) => _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b));
+        if_less(a, b, yes, no) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
+        if_equal(a, b, yes, no) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b));
         and(a, b) => _mm256_and_ps(a, b);
         xor(a, b) => _mm256_xor_ps(a, b);
         shift_to_exponent(a) => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
@@ -60,7 +60,9 @@ impl Vector for Avx2 {
     #[inline(always)]
     unsafe fn load_partial(from: *const f32, count: usize) -> Self {
         // SAFETY: the caller vouches for `count` elements, and masked lanes are not touched.
-        Self(unsafe { _mm256_maskload_ps(from, first_lanes(count)) })
+        unsafe {
+            if count == 8 { Self::load(from) } else { Self(_mm256_maskload_ps(from, first_lanes(count))) }
+        }
     }
 
     #[inline(always)]

@@ -78,18 +78,18 @@ impl Isa {
     }
 }
 
-/// Evaluates an expression with `$simd` naming the current instruction set, compiled for it.
+/// Evaluates an expression with `$simd` naming the current instruction set.
 macro_rules! dispatch {
     ($simd:ident => $kernel:expr) => {
         match $crate::simd::Isa::current() {
             $crate::simd::Isa::Portable => {
                 type $simd = $crate::simd::Portable;
-                $crate::simd::enter!($simd, $kernel)
+                $kernel
             }
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2 => {
                 type $simd = $crate::simd::Avx2;
-                $crate::simd::enter!($simd, $kernel)
+                $kernel
             }
         }
     };

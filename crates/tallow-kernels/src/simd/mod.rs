@@ -2,7 +2,8 @@
 //!
 //! A generic function gets an instruction set's features only by being inlined into [`Simd::enter`].
 //! So functions and closures that handle vectors are `#[inline(always)]`, and code that runs on the
-//! pool enters again.
+//! pool enters again. A function passed by name is called through a shim that is not: wrap it in
+//! [`inlined`].
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;

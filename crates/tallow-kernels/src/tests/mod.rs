@@ -1,5 +1,6 @@
 //! Every kernel against a plain `f64` version, on each instruction set that the processor has.
 
+mod allocation;
 mod attention;
 mod gemm;
 mod map;

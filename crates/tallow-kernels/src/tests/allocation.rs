@@ -1,0 +1,66 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use super::{Random, on_each_isa};
+use crate::attention::{Attention, Strided, attention};
+use crate::gemm::{Matrix, Rhs, gemm};
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+/// The work is small enough to stay on the thread that counts.
+#[test]
+fn a_steady_loop_does_not_allocate() {
+    let (x, mut out) = (Random(1).floats(270 * 40), vec![0.0; 270 * 40]);
+    let (a, b) = (Matrix::row_major(&x, 10, 270), Matrix::row_major(&x, 10, 3));
+    let view = Strided { data: &x, offset: 0, strides: [0, 0, 8, 1] };
+    let (batch, heads, kv_heads, queries, keys, depth, value_depth) = (1, 1, 1, 40, 40, 8, 8);
+    let (q, k, v, bias, scale, causal, segments) = (view, view, view, None, 1.0, false, None);
+    let problem = Attention {
+        batch,
+        heads,
+        kv_heads,
+        queries,
+        keys,
+        depth,
+        value_depth,
+        q,
+        k,
+        v,
+        bias,
+        scale,
+        causal,
+        segments,
+    };
+    on_each_isa(|| {
+        let mut allocations = || {
+            let before = ALLOCATIONS.get();
+            gemm(a.transposed(), Rhs::Plain(b), &[], &mut out[..270 * 3]);
+            gemm(a, Rhs::Plain(Matrix::row_major(&x, 270, 5)), &[], &mut out[..10 * 5]);
+            attention(&problem, &mut out[..40 * 8]);
+            ALLOCATIONS.get() - before
+        };
+        allocations();
+        assert_eq!(allocations(), 0);
+    });
+}
