@@ -133,6 +133,6 @@ fn layer_norm_row<V: Simd>(x: Row, weight: &[f32], bias: &[f32], eps: f32, out: 
 
 #[inline(always)]
 fn rms_norm_row<V: Simd>(x: Row, weight: &[f32], eps: f32, out: &mut [f32]) {
-    let factor = Pair::splat(1.0 / (mean_of::<V>(x.unwrap_or(out), inlined!(|x| square(x))) + eps).sqrt());
+    let factor = Pair::splat(1.0 / (mean_of::<V>(x.unwrap_or(out), inlined!(|x| x * x)) + eps).sqrt());
     transform([source(x), Source::Slice(weight)], out, inlined!(|[x, w]: [Pair<V>; 2]| x * factor * w));
 }
