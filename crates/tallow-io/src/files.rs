@@ -1,0 +1,133 @@
+//! The files of one model, wherever they are kept.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tallow_core::{Error, ErrorKind, Result, Tensor};
+
+use crate::atomic::write_file;
+use crate::safetensors::read_sharded;
+use crate::{FileBytes, read_safetensors};
+
+/// The files of an opened [`ModelSource`](crate::ModelSource), by their paths in the model's folder.
+#[derive(Debug)]
+pub struct ModelFiles {
+    store: Store,
+    opened: Mutex<Vec<(String, FileBytes)>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Store {
+    Folder(PathBuf),
+    Memory(BTreeMap<String, FileBytes>),
+    #[cfg(feature = "hub")]
+    Hub(Box<crate::hub::Repo>),
+}
+
+/// Whether the caller can do without a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    Optional,
+    Required,
+}
+
+impl ModelFiles {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, opened: Mutex::default() }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The file `name`, which the model must have.
+    pub fn get(&self, name: &str) -> Result<FileBytes> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("{self}: the model has no {name}"));
+        self.open(name, Need::Required)?.ok_or_else(missing)
+    }
+
+    /// The file `name`, if the model has one.
+    pub fn find(&self, name: &str) -> Result<Option<FileBytes>> {
+        self.open(name, Need::Optional)
+    }
+
+    /// The tensors of `model.safetensors`, or of its shards, in `folder` (empty for the model's own).
+    pub fn tensors(&self, folder: &str) -> Result<BTreeMap<String, Tensor>> {
+        let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
+        let single = path("model.safetensors");
+        if let Some(file) = self.find(&single)? {
+            return read_safetensors(&file);
+        }
+        match self.find(&path("model.safetensors.index.json"))? {
+            Some(index) => read_sharded(&index, |shard| self.get(&path(shard))),
+            None => read_safetensors(&self.get(&single)?),
+        }
+    }
+
+    /// Copies the files that were opened so far into `folder`, which then loads as the same model.
+    pub fn copy_to(&self, folder: impl AsRef<Path>) -> Result<()> {
+        // The first file opened is the one that a load starts from. It goes last, so that a copy
+        // that was interrupted doesn't load.
+        self.opened().iter().rev().try_for_each(|(name, file)| write_file(&folder.as_ref().join(name), file))
+    }
+
+    /// The folder that holds the files: for a hub model, its snapshot in the cache.
+    pub fn folder(&self) -> Option<PathBuf> {
+        match &self.store {
+            Store::Folder(folder) => Some(folder.clone()),
+            Store::Memory(_) => None,
+            #[cfg(feature = "hub")]
+            Store::Hub(repo) => repo.snapshot(),
+        }
+    }
+
+    #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+    fn open(&self, name: &str, need: Need) -> Result<Option<FileBytes>> {
+        if !stays_inside(name) {
+            let cause = format!("{self}: the file name {name:?} leads out of the model's folder");
+            return Err(Error::new(ErrorKind::Format, cause));
+        }
+        let file = match &self.store {
+            Store::Folder(folder) => {
+                let path = folder.join(name);
+                // A link that leads nowhere is a damaged model, not an absent file.
+                match path.symlink_metadata() {
+                    Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
+                    _ => Some(FileBytes::open(path)?),
+                }
+            }
+            Store::Memory(files) => files.get(name).cloned(),
+            #[cfg(feature = "hub")]
+            Store::Hub(repo) => repo.file(name, need)?.map(FileBytes::open).transpose()?,
+        };
+        let mut opened = self.opened();
+        if let Some(file) = &file
+            && opened.iter().all(|(known, _)| known != name)
+        {
+            opened.push((name.to_owned(), file.clone()));
+        }
+        Ok(file)
+    }
+
+    fn opened(&self) -> MutexGuard<'_, Vec<(String, FileBytes)>> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for ModelFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.store {
+            Store::Folder(folder) => folder.display().fmt(f),
+            Store::Memory(_) => f.write_str("model in memory"),
+            #[cfg(feature = "hub")]
+            Store::Hub(repo) => repo.fmt(f),
+        }
+    }
+}
+
+/// Whether `name`, joined to a folder, names something inside that folder on every platform.
+pub(crate) fn stays_inside(name: &str) -> bool {
+    !name.contains(['\\', ':', '\0']) && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}

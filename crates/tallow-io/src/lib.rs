@@ -1,0 +1,19 @@
+//! Files in and out: where a model's files come from, and the formats that hold tensors.
+
+mod atomic;
+mod bytes;
+mod files;
+#[cfg(feature = "hub")]
+mod hub;
+mod npy;
+mod safetensors;
+mod source;
+
+pub use atomic::AtomicFile;
+pub use bytes::FileBytes;
+pub use files::ModelFiles;
+#[cfg(feature = "hub")]
+pub use hub::{Hub, Progress};
+pub use npy::NpyWriter;
+pub use safetensors::read_safetensors;
+pub use source::ModelSource;

@@ -1,0 +1,59 @@
+//! NumPy's `.npy` format.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+
+use tallow_core::{Error, ErrorKind, Result};
+
+use crate::AtomicFile;
+
+/// The magic string and the format's version, 1.0.
+const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+/// A multiple of 64, as the format asks, with room for any two sizes.
+const HEADER_LEN: usize = 128;
+
+/// Writes an f32 matrix as `.npy` row by row, in constant memory.
+///
+/// The file appears when [`finish`](Self::finish) is called, and not otherwise.
+#[derive(Debug)]
+pub struct NpyWriter {
+    file: AtomicFile,
+    rows: usize,
+    columns: usize,
+}
+
+impl NpyWriter {
+    /// Starts a matrix whose rows have `columns` values.
+    pub fn create(path: impl AsRef<Path>, columns: usize) -> Result<Self> {
+        let mut writer = Self { file: AtomicFile::create(path)?, rows: 0, columns };
+        writer.write_header()?;
+        Ok(writer)
+    }
+
+    /// Appends a row.
+    pub fn push(&mut self, row: &[f32]) -> Result<()> {
+        if row.len() != self.columns {
+            let cause = format!("a row of {} values in a matrix of {} columns", row.len(), self.columns);
+            return Err(Error::new(ErrorKind::Shape, cause).context(self.file.path().display()));
+        }
+        self.rows += 1;
+        let written = row.iter().try_for_each(|value| self.file.write_all(&value.to_le_bytes()));
+        written.map_err(|cause| Error::io(self.file.path(), cause))
+    }
+
+    /// Records the number of rows and puts the file in place.
+    pub fn finish(mut self) -> Result<()> {
+        self.write_header()?;
+        self.file.commit()
+    }
+
+    fn write_header(&mut self) -> Result<()> {
+        let Self { rows, columns, .. } = self;
+        let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns}), }}");
+        let text_len = HEADER_LEN - MAGIC.len() - size_of::<u16>();
+        let text = format!("{fields:<0$}\n", text_len - 1);
+        let header = [MAGIC, &(text_len as u16).to_le_bytes(), text.as_bytes()].concat();
+        let written = self.file.rewind().and_then(|()| self.file.write_all(&header));
+        written.map_err(|cause| Error::io(self.file.path(), cause))
+    }
+}

@@ -1,0 +1,60 @@
+use std::fs;
+
+use tallow_core::{ErrorKind, Result};
+use tallow_io::{FileBytes, ModelFiles, ModelSource};
+
+use crate::{assert_fails, fixture};
+
+const INDEX: &str = "model.safetensors.index.json";
+
+/// The sharded fixture in memory, with a change to its index.
+fn sharded_in_memory(from: &str, to: &str) -> ModelFiles {
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry.unwrap();
+        match entry.file_name().to_str().unwrap() {
+            INDEX => FileBytes::new(INDEX, fs::read_to_string(entry.path()).unwrap().replace(from, to)),
+            name => FileBytes::new(name, fs::read(entry.path()).unwrap()),
+        }
+    };
+    ModelSource::memory(fs::read_dir(fixture("sharded")).unwrap().map(read)).open().unwrap()
+}
+
+fn values(files: &ModelFiles) -> Result<Vec<(String, Vec<f32>)>> {
+    files.tensors("")?.into_iter().map(|(name, tensor)| Ok((name, tensor.to_vec()?))).collect()
+}
+
+#[test]
+fn shards_load_from_a_folder_from_memory_and_from_a_copy() {
+    let expected = [("a".into(), vec![0.0, 1.0]), ("b".into(), vec![2.0, 3.0]), ("c".into(), vec![4.0, 5.0])];
+    let in_memory = sharded_in_memory("", "");
+    assert_eq!(values(&in_memory).unwrap(), expected);
+    let copy = tempfile::tempdir().unwrap();
+    in_memory.copy_to(copy.path().join("new")).unwrap();
+    for folder in [fixture("sharded"), copy.path().join("new")] {
+        assert_eq!(values(&ModelSource::from(folder.to_str().unwrap()).open().unwrap()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_wrong_index_is_refused() {
+    let shard = "model-00002-of-00002.safetensors";
+    assert_fails(values(&sharded_in_memory(shard, "gone")), ErrorKind::NotFound, &[INDEX, "has no gone"]);
+    assert_fails(values(&sharded_in_memory("\"c\"", "\"d\"")), ErrorKind::Format, &[INDEX, "`d`", shard]);
+    assert_fails(values(&sharded_in_memory("weight_map", "x")), ErrorKind::Format, &[INDEX, "weight_map"]);
+    for outside in ["../dtypes.safetensors", "/x", "a/../../x", "..\\\\x", "C:x"] {
+        assert_fails(values(&sharded_in_memory(shard, outside)), ErrorKind::Format, &["leads out"]);
+    }
+}
+
+#[test]
+fn a_missing_folder_or_file_is_named() {
+    assert_fails(ModelSource::from("./no/such").open(), ErrorKind::NotFound, &["./no/such"]);
+    assert_fails(
+        ModelSource::from(fixture("matrix.npy")).open(),
+        ErrorKind::InvalidInput,
+        &["name the folder"],
+    );
+    let files = ModelSource::from(fixture("")).open().unwrap();
+    assert!(files.find("config.json").unwrap().is_none());
+    assert_fails(files.tensors(""), ErrorKind::NotFound, &["fixtures", "has no model.safetensors"]);
+}
