@@ -20,6 +20,20 @@ pub use tallow_core::{
     Keep, LayerPath, Nested, NewAxis, Number, Operand, Result, Tensor, Tree, bf16, check_environment, eval,
     f16, keep, layer_span, s,
 };
+#[cfg(feature = "models")]
+pub use tallow_models::{Embedder, Reranker, TextClassifier, TokenClassifier};
+
+/// Where a model's files come from, and the formats that hold tensors.
+#[cfg(feature = "io")]
+pub mod io {
+    pub use tallow_io::*;
+}
+
+/// Pretrained architectures, and the tasks that they serve.
+#[cfg(feature = "models")]
+pub mod models {
+    pub use tallow_models::*;
+}
 
 /// Layers, and the weights that they are built from.
 pub mod nn {

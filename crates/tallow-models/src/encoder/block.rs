@@ -1,0 +1,84 @@
+//! One layer of the encoder: self-attention, then a feed-forward net, each added back and normalised.
+
+use tallow_core::{AttentionOptions, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_nn::{LayerNorm, Linear, Weights};
+
+use super::config::{EncoderConfig, Family};
+use crate::activation::Activation;
+
+#[derive(Tree, Clone)]
+pub(super) struct Block {
+    attention: SelfAttention,
+    attention_norm: LayerNorm,
+    up: Linear,
+    #[tree(static)]
+    activation: Activation,
+    down: Linear,
+    output_norm: LayerNorm,
+    path: LayerPath,
+}
+
+impl Block {
+    pub fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
+        let (hidden, inner) = (config.hidden_size(), config.fields.intermediate_size);
+        let [attention_norm, up, down, output_norm] = match config.family {
+            Family::Bert | Family::Roberta => {
+                ["attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"]
+            }
+            Family::MpNet => {
+                ["attention.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"]
+            }
+            Family::DistilBert => ["sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"],
+        };
+        Ok(Self {
+            attention: SelfAttention::new(config, &w.at("attention"))?,
+            attention_norm: LayerNorm::new(hidden, config.epsilon(), &w.at(attention_norm))?,
+            up: Linear::new(hidden, inner, &w.at(up))?,
+            activation: config.fields.hidden_act.unwrap_or(Activation::Gelu),
+            down: Linear::new(inner, hidden, &w.at(down))?,
+            output_norm: LayerNorm::new(hidden, config.epsilon(), &w.at(output_norm))?,
+            path: w.path().clone(),
+        })
+    }
+
+    pub fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+        let _span = layer_span!("block", &self.path);
+        let x = self.attention_norm.forward(&(self.attention.forward(x, options) + x));
+        let inner = self.activation.apply(&self.up.forward(&x));
+        self.output_norm.forward(&(self.down.forward(&inner) + &x))
+    }
+}
+
+#[derive(Tree, Clone)]
+struct SelfAttention {
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    output: Linear,
+    #[tree(static)]
+    heads: usize,
+    path: LayerPath,
+}
+
+impl SelfAttention {
+    fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
+        let names = match config.family {
+            Family::Bert | Family::Roberta => ["self.query", "self.key", "self.value", "output.dense"],
+            Family::MpNet => ["attn.q", "attn.k", "attn.v", "attn.o"],
+            Family::DistilBert => ["q_lin", "k_lin", "v_lin", "out_lin"],
+        };
+        let hidden = config.hidden_size();
+        let [query, key, value, output] = names.map(|name| Linear::new(hidden, hidden, &w.at(name)));
+        let heads = config.fields.num_attention_heads;
+        Ok(Self { query: query?, key: key?, value: value?, output: output?, heads, path: w.path().clone() })
+    }
+
+    fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+        let _span = layer_span!("attention", &self.path);
+        let [tokens, hidden] = x.dims();
+        let [query, key, value] = [&self.query, &self.key, &self.value]
+            .map(|linear| linear.forward(x).reshape((1, tokens, self.heads, -1)).transpose(1, 2));
+        let mixed = query.attention(&key, &value, options);
+        self.output.forward(&mixed.transpose(1, 2).reshape([tokens, hidden]))
+    }
+}

@@ -1,0 +1,127 @@
+//! The BERT family (BERT, DistilBERT, RoBERTa, XLM-R) and MPNet, as one transformer encoder.
+
+mod batch;
+mod block;
+mod config;
+mod head;
+
+use tallow_core::{AttentionOptions, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_io::ModelSource;
+use tallow_nn::{Embedding, LayerNorm, Weights};
+
+pub use batch::TokenBatch;
+pub(crate) use batch::sub_batches;
+use block::Block;
+pub use config::EncoderConfig;
+use config::Family;
+pub(crate) use head::ClassificationHead;
+
+use crate::Tokens;
+use crate::checkpoint::load_weights;
+
+/// A transformer encoder of the BERT family, from token ids to a hidden state for each token.
+#[derive(Tree, Clone)]
+pub struct Encoder {
+    embeddings: Embeddings,
+    layers: Vec<Block>,
+    /// MPNet's bias on attention scores, for each head and each bucket of distances.
+    relative_attention_bias: Option<Embedding>,
+    #[tree(static)]
+    config: EncoderConfig,
+    path: LayerPath,
+}
+
+impl Encoder {
+    /// Loads the encoder of a model, without its tokenizer or any head.
+    pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
+        let files = source.into().open()?;
+        let config = EncoderConfig::load(&files)?;
+        let weights = config.encoder_weights(&load_weights(&files, "")?);
+        Self::new(&config, &weights).map_err(|error| error.context(files))
+    }
+
+    /// Builds the encoder from weights named as in transformers' base model.
+    pub fn new(config: &EncoderConfig, weights: &Weights) -> Result<Self> {
+        let fields = &config.fields;
+        let stack = weights.at(if config.family == Family::DistilBert { "transformer" } else { "encoder" });
+        let layer = |index| Block::new(config, &stack.at(format_args!("layer.{index}")));
+        let relative_bias = || {
+            let buckets = fields.relative_attention_num_buckets.unwrap_or(32);
+            Embedding::new(buckets, fields.num_attention_heads, &stack.at("relative_attention_bias"))
+        };
+        Ok(Self {
+            embeddings: Embeddings::new(config, &weights.at("embeddings"))?,
+            layers: (0..fields.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            relative_attention_bias: (config.family == Family::MpNet).then(relative_bias).transpose()?,
+            config: config.clone(),
+            path: stack.path().clone(),
+        })
+    }
+
+    /// The architecture and sizes.
+    pub fn config(&self) -> &EncoderConfig {
+        &self.config
+    }
+
+    /// The most tokens that a sequence may have.
+    pub fn max_length(&self) -> usize {
+        let first_position = self.config.position_origin().map_or(0, |padding| padding as usize + 1);
+        self.config.fields.max_position_embeddings.saturating_sub(first_position)
+    }
+
+    /// The last hidden states, `[tokens, hidden]`, of the batch's sequences laid end to end.
+    pub fn forward(&self, batch: &TokenBatch) -> Tensor {
+        let _span = layer_span!("encoder", &self.path);
+        let mut attention = AttentionOptions::new().segments(&batch.boundaries);
+        if let (Some(bias), Some(buckets)) = (&self.relative_attention_bias, &batch.distance_buckets) {
+            // The bias depends only on j - i, so row i of the matrix is a window on one row of values.
+            let by_distance = bias.table().transpose(0, 1).take(buckets, 1);
+            attention = attention.mask(&by_distance.unfold(1, batch.ids.dim(0), 1).flip(1));
+        }
+        self.layers.iter().fold(self.embeddings.forward(batch), |x, layer| layer.forward(&x, &attention))
+    }
+
+    /// Computes the last hidden states of each sequence, `[length, hidden]`, for any number of them.
+    pub fn hidden_states(&self, sequences: &[Tokens]) -> Result<Vec<Tensor>> {
+        let mut states = Vec::with_capacity(sequences.len());
+        for sequences in sub_batches(sequences.iter().cloned().map(Ok)) {
+            let batch = self.batch(&sequences?)?;
+            let hidden = self.forward(&batch);
+            hidden.eval()?;
+            states.extend(batch.spans().map(|span| hidden.narrow(0, span.start, span.len())));
+        }
+        Ok(states)
+    }
+}
+
+#[derive(Tree, Clone)]
+struct Embeddings {
+    words: Embedding,
+    positions: Embedding,
+    token_types: Option<Embedding>,
+    norm: LayerNorm,
+    path: LayerPath,
+}
+
+impl Embeddings {
+    fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
+        let table = |count, name| Embedding::new(count, config.hidden_size(), &w.at(name));
+        let types = config.token_types();
+        Ok(Self {
+            words: table(config.fields.vocab_size, "word_embeddings")?,
+            positions: table(config.fields.max_position_embeddings, "position_embeddings")?,
+            token_types: (types > 0).then(|| table(types, "token_type_embeddings")).transpose()?,
+            norm: LayerNorm::new(config.hidden_size(), config.epsilon(), &w.at("LayerNorm"))?,
+            path: w.path().clone(),
+        })
+    }
+
+    fn forward(&self, batch: &TokenBatch) -> Tensor {
+        let _span = layer_span!("embeddings", &self.path);
+        let mut x = self.words.forward(&batch.ids);
+        if let Some(token_types) = &self.token_types {
+            x += token_types.forward(&batch.type_ids);
+        }
+        self.norm.forward(&(x + self.positions.forward(&batch.positions)))
+    }
+}

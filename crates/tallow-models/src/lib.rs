@@ -1,0 +1,35 @@
+//! Pretrained architectures, and the tasks that they serve.
+//!
+//! A task (`tasks`) joins a tokenizer (`tokenizer`), an architecture (`encoder`) and what the model's
+//! files add on top of it (`sentence`). `checkpoint` reads those files.
+
+#![forbid(unsafe_code)]
+
+// `#[derive(Tree)]` names the crate that users depend on.
+extern crate tallow_core as tallow;
+
+mod activation;
+mod checkpoint;
+mod download;
+mod encoder;
+mod json;
+mod sentence;
+mod tasks;
+mod tokenizer;
+
+pub use download::download;
+pub use encoder::{Encoder, EncoderConfig, TokenBatch};
+pub use sentence::{Prompt, SentenceEncoder};
+pub use tasks::{
+    Classification, Embedder, Entity, Label, Ranked, Reranker, TaggedText, TaggedToken, TextClassifier,
+    TextEmbedding, TokenClassifier,
+};
+pub use tokenizer::{Chunk, Tokenizer, Tokens};
+
+/// Opens a TRACE span for a stage of a task, until the result is dropped.
+macro_rules! stage {
+    ($name:literal) => {
+        tracing::trace_span!(target: "tallow::stage", $name).entered()
+    };
+}
+use stage;

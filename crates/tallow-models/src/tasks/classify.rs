@@ -1,0 +1,87 @@
+//! A label for a whole text.
+
+use std::fmt;
+
+use tallow_core::Result;
+use tallow_io::ModelSource;
+
+use super::run;
+use crate::checkpoint::Checkpoint;
+use crate::encoder::ClassificationHead;
+use crate::{Encoder, EncoderConfig, TokenBatch, Tokenizer, stage};
+
+/// Labels texts, as transformers' `text-classification` pipeline does.
+#[derive(Clone)]
+pub struct TextClassifier {
+    encoder: Encoder,
+    head: ClassificationHead,
+    tokenizer: Tokenizer,
+    labels: Vec<String>,
+    max_length: usize,
+}
+
+/// One text's result.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Classification {
+    /// Every label of the model, best first.
+    pub labels: Vec<Label>,
+    /// Whether the text was too long, so that the labels are those of its start.
+    pub truncated: bool,
+}
+
+/// A label, and how well it fits.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Label {
+    /// The label's name in the model's configuration.
+    pub name: String,
+    /// A probability, or for a regression model its output.
+    pub score: f32,
+}
+
+impl TextClassifier {
+    /// Loads a model trained for sequence classification.
+    pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
+        let _span = stage!("load");
+        let files = source.into().open()?;
+        let config = EncoderConfig::load(&files)?;
+        config.expect_head(&files, "SequenceClassification")?;
+        let checkpoint = Checkpoint::load(&files, &config)?;
+        let max_length = checkpoint.max_length(None);
+        let Checkpoint { encoder, weights, tokenizer } = checkpoint;
+        let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
+        Ok(Self { encoder, head, tokenizer, labels: config.labels(), max_length })
+    }
+
+    /// Scores every label for each text.
+    pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Classification>> {
+        let sequences = texts.iter().map(|text| self.tokenizer.encode(text.as_ref(), self.max_length));
+        let forward = |batch: &TokenBatch| {
+            let logits = self.head.forward(&self.encoder.forward(batch), batch);
+            match self.encoder.config().fields.problem_type.as_deref() {
+                Some("regression") => logits,
+                Some("multi_label_classification") => logits.sigmoid(),
+                _ if self.labels.len() == 1 => logits.sigmoid(),
+                _ => logits.softmax(-1),
+            }
+        };
+        run(&self.encoder, sequences, forward, |tokens, scores| {
+            let label = |(name, &score): (&String, _)| Label { name: name.clone(), score };
+            let mut labels: Vec<_> = self.labels.iter().zip(scores).map(label).collect();
+            labels.sort_by(|a, b| b.score.total_cmp(&a.score));
+            Classification { labels, truncated: tokens.truncated }
+        })
+    }
+
+    /// The labels that the model knows.
+    pub fn labels(&self) -> &[String] {
+        &self.labels
+    }
+}
+
+impl fmt::Debug for TextClassifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TextClassifier").field("labels", &self.labels).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,52 @@
+//! Tasks: from text to an answer. A loaded task is immutable, so one serves any number of threads.
+
+mod classify;
+mod embed;
+mod rerank;
+mod tag;
+
+use tallow_core::{Error, ErrorKind, Result, Tensor};
+
+pub use classify::{Classification, Label, TextClassifier};
+pub use embed::{Embedder, TextEmbedding};
+pub use rerank::{Ranked, Reranker};
+pub use tag::{Entity, TaggedText, TaggedToken, TokenClassifier};
+
+use crate::encoder::sub_batches;
+use crate::{Encoder, TokenBatch, Tokens, stage};
+
+/// Runs `forward` over any number of sequences, and gives `answer` each one with its part of the output.
+///
+/// The output has a row for each sequence.
+fn run<T>(
+    encoder: &Encoder,
+    sequences: impl Iterator<Item = Result<Tokens>>,
+    forward: impl Fn(&TokenBatch) -> Tensor,
+    mut answer: impl FnMut(&Tokens, &[f32]) -> T,
+) -> Result<Vec<T>> {
+    let mut answers = Vec::new();
+    for sequences in sub_batches(sequences) {
+        let sequences = sequences?;
+        let values = compute(encoder, &sequences, &forward)?;
+        let rows = values.chunks(values.len() / sequences.len());
+        answers.extend(sequences.iter().zip(rows).map(|(tokens, row)| answer(tokens, row)));
+    }
+    Ok(answers)
+}
+
+fn compute(
+    encoder: &Encoder,
+    sequences: &[Tokens],
+    forward: impl Fn(&TokenBatch) -> Tensor,
+) -> Result<Vec<f32>> {
+    let _span = stage!("forward");
+    let output = forward(&encoder.batch(sequences)?);
+    let values = output.to_vec::<f32>()?;
+    if values.is_empty() || !values.iter().all(|value| value.is_finite()) {
+        return Err(Error::new(
+            ErrorKind::Format,
+            "the model's output isn't numbers; its weights are damaged",
+        ));
+    }
+    Ok(values)
+}

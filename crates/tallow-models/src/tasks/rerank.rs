@@ -1,0 +1,122 @@
+//! Documents in order of how well they answer a query.
+
+use std::fmt;
+
+use serde::Deserialize;
+use tallow_core::Result;
+use tallow_io::{ModelFiles, ModelSource};
+
+use super::run;
+use crate::activation::Activation;
+use crate::checkpoint::Checkpoint;
+use crate::encoder::ClassificationHead;
+use crate::json::{self, unsupported};
+use crate::sentence::{InputSettings, ModelSettings, ModuleList};
+use crate::{Encoder, EncoderConfig, Prompt, TokenBatch, Tokenizer, stage};
+
+/// Scores documents against a query, as sentence-transformers' `CrossEncoder` does.
+///
+/// ```
+/// # use tallow_models::Reranker;
+/// let reranker = Reranker::load("cross-encoder/ms-marco-MiniLM-L6-v2")?;
+/// let ranked = reranker.rerank("What do cats eat?", &["Rain is wet.", "Cats eat fish."])?;
+/// assert_eq!(ranked[0].index, 1);
+/// # Ok::<(), tallow_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Reranker {
+    encoder: Encoder,
+    head: ClassificationHead,
+    activation: Activation,
+    tokenizer: Tokenizer,
+    prompt: String,
+    max_length: usize,
+}
+
+/// One document's result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ranked {
+    /// The document's place in the input.
+    pub index: usize,
+    /// Higher is better. The model's files say whether this is a logit or its sigmoid.
+    pub score: f32,
+    /// Whether the query and the document were too long together, and were cut.
+    pub truncated: bool,
+}
+
+impl Reranker {
+    /// A small, fast model for English.
+    pub const DEFAULT_MODEL: &str = "cross-encoder/ms-marco-MiniLM-L6-v2";
+
+    /// Loads a cross-encoder: a sequence classifier with one output.
+    pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
+        let _span = stage!("load");
+        let files = source.into().open()?;
+        let config = EncoderConfig::load(&files)?;
+        config.expect_head(&files, "SequenceClassification")?;
+        let labels = config.labels().len();
+        if labels != 1 {
+            return Err(unsupported(
+                files,
+                format!("the model has {labels} outputs, and a reranker has one"),
+            ));
+        }
+        let (settings, input) = match ModuleList::load(&files)? {
+            Some(modules) => {
+                modules.expect_transformer_alone(&files)?;
+                (ModelSettings::load(&files)?, InputSettings::load(&files)?)
+            }
+            None => Default::default(),
+        };
+        let activation = settings.activation_fn.map_or_else(|| configured_activation(&files), Ok)?;
+        let prompt = settings.prompt(&Prompt::Default)?.to_owned();
+        let checkpoint = Checkpoint::load(&files, &config)?;
+        let max_length = checkpoint.max_length(input.max_seq_length);
+        let Checkpoint { encoder, weights, mut tokenizer } = checkpoint;
+        if input.do_lower_case {
+            tokenizer.lowercase()?;
+        }
+        let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
+        Ok(Self { encoder, head, activation, tokenizer, prompt, max_length })
+    }
+
+    /// Scores each document, best first. Equal scores keep their order.
+    pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Ranked>> {
+        let query = [&self.prompt, query].concat();
+        let encode = |document| self.tokenizer.encode_pair(&query, document, self.max_length);
+        let pairs = documents.iter().map(AsRef::as_ref).map(encode);
+        let forward = |batch: &TokenBatch| {
+            self.activation.apply(&self.head.forward(&self.encoder.forward(batch), batch))
+        };
+        let scores = run(&self.encoder, pairs, forward, |tokens, score| (score[0], tokens.truncated))?;
+        let rank = |(index, (score, truncated))| Ranked { index, score, truncated };
+        let mut ranked: Vec<_> = scores.into_iter().enumerate().map(rank).collect();
+        ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
+        Ok(ranked)
+    }
+
+    /// The number of tokens at which a query and a document together are cut.
+    pub fn max_length(&self) -> usize {
+        self.max_length
+    }
+}
+
+/// The activation in `config.json`, where sentence-transformers has kept it under two names.
+fn configured_activation(files: &ModelFiles) -> Result<Activation> {
+    #[derive(Deserialize)]
+    struct Config {
+        sentence_transformers: Option<ModelSettings>,
+        sbert_ce_default_activation_function: Option<Activation>,
+    }
+
+    let config: Config = json::parse(&files.get("config.json")?)?;
+    let current = config.sentence_transformers.and_then(|settings| settings.activation_fn);
+    Ok(current.or(config.sbert_ce_default_activation_function).unwrap_or(Activation::Sigmoid))
+}
+
+impl fmt::Debug for Reranker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reranker").field("max_length", &self.max_length).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! A tokenizer from `tokenizer.json`, or from `vocab.txt` and its settings.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tallow_core::{Error, ErrorKind, Result};
+use tallow_io::{FileBytes, ModelFiles};
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::unigram::Unigram;
+use tokenizers::models::wordpiece::WordPiece;
+use tokenizers::normalizers::BertNormalizer;
+use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
+use tokenizers::processors::bert::BertProcessing;
+use tokenizers::processors::roberta::RobertaProcessing;
+use tokenizers::{
+    AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
+};
+
+use super::Tokenizer;
+use crate::json::{self, damaged};
+use crate::stage;
+
+/// A tokenizer's files, fetched but not yet parsed.
+pub(crate) struct TokenizerFiles {
+    settings: Settings,
+    vocabulary: Vocabulary,
+}
+
+enum Vocabulary {
+    Json(FileBytes),
+    Words { list: FileBytes, added: HashMap<String, u32> },
+}
+
+/// `tokenizer_config.json`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Settings {
+    /// A float, because "no limit" is written as 1e30.
+    model_max_length: Option<f64>,
+    max_len: Option<f64>,
+    tokenizer_class: Option<String>,
+    do_lower_case: Option<bool>,
+    strip_accents: Option<bool>,
+    tokenize_chinese_chars: Option<bool>,
+    unk_token: Option<Token>,
+    cls_token: Option<Token>,
+    sep_token: Option<Token>,
+    pad_token: Option<Token>,
+    mask_token: Option<Token>,
+    added_tokens_decoder: BTreeMap<u32, Token>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Token {
+    Plain(String),
+    Detailed {
+        content: String,
+        #[serde(default)]
+        special: bool,
+    },
+}
+
+impl Token {
+    fn text(&self) -> &str {
+        let (Self::Plain(content) | Self::Detailed { content, .. }) = self;
+        content
+    }
+}
+
+impl TokenizerFiles {
+    pub fn open(files: &ModelFiles) -> Result<Self> {
+        let vocabulary = if let Some(file) = files.find("tokenizer.json")? {
+            Vocabulary::Json(file)
+        } else if let Some(list) = files.find("vocab.txt")? {
+            Vocabulary::Words { list, added: json::parse_or_default(files, "added_tokens.json")? }
+        } else {
+            // Asking again, as for a file that must exist, brings out why it couldn't be had.
+            Vocabulary::Json(files.get("tokenizer.json").map_err(|error| match error.kind() {
+                ErrorKind::NotFound => {
+                    Error::new(error.kind(), format!("{error}, and there is no vocab.txt"))
+                }
+                _ => error,
+            })?)
+        };
+        Ok(Self { vocabulary, settings: json::parse_or_default(files, "tokenizer_config.json")? })
+    }
+
+    pub fn parse(&self) -> Result<Tokenizer> {
+        let _span = stage!("load tokenizer");
+        let inner = match &self.vocabulary {
+            Vocabulary::Json(file) => parse_json(file)?,
+            Vocabulary::Words { list, added } => word_pieces(list.text()?, added, &self.settings)
+                .map_err(|cause| damaged(list.name(), cause))?,
+        };
+        let max_length = self.settings.model_max_length.or(self.settings.max_len);
+        let max_length =
+            max_length.filter(|length| (1.0..1e9).contains(length)).map(|length| length as usize);
+        Ok(Tokenizer { inner: Arc::new(inner), max_length })
+    }
+}
+
+fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
+    type With<Model> =
+        TokenizerImpl<Model, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+
+    #[derive(Deserialize)]
+    struct Outline {
+        model: Kind,
+    }
+
+    #[derive(Deserialize)]
+    struct Kind {
+        r#type: Option<String>,
+    }
+
+    // Left to find the kind itself, the library copies the vocabulary several times, which would be
+    // most of a short program's run.
+    let mut tokenizer: tokenizers::Tokenizer = match json::parse::<Outline>(file)?.model.r#type.as_deref() {
+        Some("WordPiece") => json::parse::<With<WordPiece>>(file)?.into(),
+        Some("BPE") => json::parse::<With<BPE>>(file)?.into(),
+        Some("Unigram") => json::parse::<With<Unigram>>(file)?.into(),
+        _ => json::parse(file)?,
+    };
+    // These record how the tokenizer was last called, not what the model takes.
+    tokenizer.with_padding(None).with_truncation(None).map_err(|cause| damaged(file.name(), cause))?;
+    Ok(tokenizer)
+}
+
+/// BERT's tokenizer, or MPNet's, over a list of one token a line.
+fn word_pieces(
+    list: &str,
+    added: &HashMap<String, u32>,
+    settings: &Settings,
+) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let vocabulary: Vocab = list.lines().map(str::to_owned).zip(0..).collect();
+    let is_mpnet = match &settings.tokenizer_class {
+        Some(class) => class.starts_with("MPNet"),
+        None => list.lines().next() == Some("<s>"),
+    };
+    let special = |token: &Option<Token>, bert: &str, mpnet: &str| {
+        token.as_ref().map_or(if is_mpnet { mpnet } else { bert }, Token::text).to_owned()
+    };
+    let with_id = |token: String| match vocabulary.get(&token) {
+        Some(&id) => Ok((token, id)),
+        None => Err(format!("the special token {token} is missing")),
+    };
+    let (unknown, _) = with_id(special(&settings.unk_token, "[UNK]", "[UNK]"))?;
+    let first = with_id(special(&settings.cls_token, "[CLS]", "<s>"))?;
+    let last = with_id(special(&settings.sep_token, "[SEP]", "</s>"))?;
+    let padding = special(&settings.pad_token, "[PAD]", "<pad>");
+    let mask = special(&settings.mask_token, "[MASK]", "<mask>");
+
+    // Tokens added after the list take the next ids, so their order matters.
+    let mut tokens: BTreeMap<u32, _> =
+        added.iter().map(|(text, &id)| (id, AddedToken::from(text, false))).collect();
+    for (&id, token) in &settings.added_tokens_decoder {
+        tokens.insert(
+            id,
+            AddedToken::from(token.text(), matches!(token, Token::Detailed { special: true, .. })),
+        );
+    }
+    for text in [&unknown, &first.0, &last.0, &padding, &mask] {
+        tokens.extend(vocabulary.get(text).map(|&id| (id, AddedToken::from(text, true))));
+    }
+
+    let model = WordPiece::builder().vocab(vocabulary).unk_token(unknown).build()?;
+    let split_chinese = settings.tokenize_chinese_chars.unwrap_or(true);
+    let lowercase = settings.do_lower_case.unwrap_or(true);
+    let template: PostProcessorWrapper = match is_mpnet {
+        true => RobertaProcessing::new(last, first).add_prefix_space(false).into(),
+        false => BertProcessing::new(last, first).into(),
+    };
+    let mut tokenizer = tokenizers::Tokenizer::new(model);
+    tokenizer
+        .with_normalizer(Some(BertNormalizer::new(true, split_chinese, settings.strip_accents, lowercase)))?
+        .with_pre_tokenizer(Some(BertPreTokenizer))
+        .with_post_processor(Some(template))
+        .with_decoder(Some(tokenizers::decoders::wordpiece::WordPiece::default()))
+        .add_tokens(tokens.into_values())?;
+    Ok(tokenizer)
+}

@@ -1,0 +1,181 @@
+//! Text to token ids and back.
+
+mod chunks;
+mod files;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tallow_core::{Error, ErrorKind, Result};
+use tallow_io::ModelSource;
+use tokenizers::normalizers::{Lowercase, Sequence};
+use tokenizers::{Encoding, PostProcessor, TruncationParams, truncate_encodings};
+
+pub use chunks::Chunk;
+pub(crate) use files::TokenizerFiles;
+
+use crate::stage;
+
+/// Cutting a text changes its last word's tokens, and a word has fewer than this many.
+const SETTLING_TOKENS: usize = 256;
+
+/// A model's tokenizer, from its `tokenizer.json` or `vocab.txt`. Clones share it.
+#[derive(Clone)]
+pub struct Tokenizer {
+    inner: Arc<tokenizers::Tokenizer>,
+    max_length: Option<usize>,
+}
+
+/// One sequence as a model takes it, special tokens included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tokens {
+    /// Each token's place in the vocabulary.
+    pub ids: Vec<u32>,
+    /// Each token's type, which tells the texts of a pair apart.
+    pub type_ids: Vec<u32>,
+    /// Whether text was cut off to fit.
+    pub truncated: bool,
+}
+
+impl From<Vec<u32>> for Tokens {
+    fn from(ids: Vec<u32>) -> Self {
+        Self { type_ids: vec![0; ids.len()], ids, truncated: false }
+    }
+}
+
+impl Tokens {
+    fn new(encoding: &Encoding, truncated: bool) -> Self {
+        Self { ids: encoding.get_ids().to_vec(), type_ids: encoding.get_type_ids().to_vec(), truncated }
+    }
+}
+
+/// Whether to work out where each token came from, which takes time.
+#[derive(Clone, Copy)]
+enum Offsets {
+    Keep,
+    Skip,
+}
+
+impl Tokenizer {
+    /// Loads a model's tokenizer alone.
+    pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
+        TokenizerFiles::open(&source.into().open()?)?.parse()
+    }
+
+    /// The longest sequence that the tokenizer's files allow, if they say.
+    pub fn max_length(&self) -> Option<usize> {
+        self.max_length
+    }
+
+    /// The tokens of `text`, cut at its end to `max_length` with the special tokens.
+    pub fn encode(&self, text: &str, max_length: usize) -> Result<Tokens> {
+        let _span = stage!("tokenize");
+        let start = self.split_start(text, max_length, Offsets::Skip)?;
+        let (encoding, truncated) = self.assemble(start, None, max_length)?;
+        Ok(Tokens::new(&encoding, truncated))
+    }
+
+    /// The tokens of two texts as one sequence. The longer text is cut first.
+    pub fn encode_pair(&self, first: &str, second: &str, max_length: usize) -> Result<Tokens> {
+        let _span = stage!("tokenize");
+        let first = self.split(first, Offsets::Skip)?;
+        let mut second = self.split_start(second, max_length.max(first.len()), Offsets::Skip)?;
+        second.set_type_ids(vec![1; second.len()]);
+        let (encoding, truncated) = self.assemble(first, Some(second), max_length)?;
+        Ok(Tokens::new(&encoding, truncated))
+    }
+
+    /// The number of tokens in `text`, without special ones.
+    pub fn count(&self, text: &str) -> Result<usize> {
+        Ok(self.split(text, Offsets::Skip)?.len())
+    }
+
+    /// The text that `ids` stand for, without special tokens.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, true).map_err(failed)
+    }
+
+    /// Like [`encode`](Self::encode), with the bytes of `text` behind each token that isn't special.
+    pub(crate) fn locate(
+        &self,
+        text: &str,
+        max_length: usize,
+    ) -> Result<(Tokens, Vec<Option<Range<usize>>>)> {
+        let _span = stage!("tokenize");
+        let start = self.split_start(text, max_length, Offsets::Keep)?;
+        // Read now, because assembling would trim the spaces off a byte-level token's offsets a second time.
+        let mut ranges = start.get_offsets().to_vec().into_iter().map(|(start, end)| start..end);
+        let (encoding, truncated) = self.assemble(start, None, max_length)?;
+        let is_special = encoding.get_special_tokens_mask().iter().map(|&mask| mask != 0);
+        let places = is_special.map(|is_special| if is_special { None } else { ranges.next() });
+        Ok((Tokens::new(&encoding, truncated), places.collect()))
+    }
+
+    /// How many tokens of text fit in a sequence of `max_length`.
+    pub(crate) fn room(&self, max_length: usize, is_pair: bool) -> Result<usize> {
+        let special = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair));
+        max_length.checked_sub(special).filter(|&room| room > 0).ok_or_else(|| {
+            let cause =
+                format!("a maximum length of {max_length} has no room beside {special} special tokens");
+            Error::new(ErrorKind::InvalidInput, cause)
+        })
+    }
+
+    /// Lowers the case of every text before anything else.
+    pub(crate) fn lowercase(&mut self) -> Result<()> {
+        let inner = Arc::make_mut(&mut self.inner);
+        let steps = [Lowercase.into()].into_iter().chain(inner.get_normalizer().cloned());
+        inner.with_normalizer(Some(Sequence::new(steps.collect()))).map(drop).map_err(failed)
+    }
+
+    fn split(&self, text: &str, offsets: Offsets) -> Result<Encoding> {
+        match offsets {
+            Offsets::Keep => self.inner.encode(text, false),
+            Offsets::Skip => self.inner.encode_fast(text, false),
+        }
+        .map_err(failed)
+    }
+
+    /// Splits enough of `text` to know its first `count` tokens, so that a book costs what a page does.
+    fn split_start(&self, text: &str, count: usize, offsets: Offsets) -> Result<Encoding> {
+        let enough = count.saturating_add(SETTLING_TOKENS);
+        let mut bytes = enough.saturating_mul(6);
+        loop {
+            let end = (bytes..text.len()).find(|&end| text.is_char_boundary(end)).unwrap_or(text.len());
+            let encoding = self.split(&text[..end], offsets)?;
+            if end == text.len() || encoding.len() > enough {
+                return Ok(encoding);
+            }
+            bytes = bytes.saturating_mul(4);
+        }
+    }
+
+    /// Cuts the texts to fit and adds the special tokens. Also says whether anything was cut.
+    fn assemble(
+        &self,
+        first: Encoding,
+        second: Option<Encoding>,
+        max_length: usize,
+    ) -> Result<(Encoding, bool)> {
+        let room = self.room(max_length, second.is_some())?;
+        let truncated = first.len() + second.as_ref().map_or(0, Encoding::len) > room;
+        let limit = TruncationParams { max_length: room, ..Default::default() };
+        let (mut first, mut second) = truncate_encodings(first, second, &limit).map_err(failed)?;
+        // The library would go on to combine every part that was cut off with every other.
+        first.take_overflowing();
+        second.as_mut().map(Encoding::take_overflowing);
+        Ok((self.inner.post_process(first, second, true).map_err(failed)?, truncated))
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("max_length", &self.max_length).finish_non_exhaustive()
+    }
+}
+
+fn failed(cause: tokenizers::Error) -> Error {
+    Error::new(ErrorKind::Format, format!("tokenizer: {cause}"))
+}
