@@ -1,0 +1,29 @@
+//! The subcommands, one a file.
+
+mod download;
+mod embed;
+mod rerank;
+
+use clap::Subcommand;
+
+use crate::output::Stop;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Prints an embedding for each text, as a line of JSON
+    Embed(embed::Embed),
+    /// Prints the texts in order of how well they answer a query, as lines of JSON
+    Rerank(rerank::Rerank),
+    /// Fetches what a model needs, for a machine that runs offline
+    Download(download::Download),
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Stop> {
+        match self {
+            Self::Embed(command) => command.run(),
+            Self::Rerank(command) => command.run(),
+            Self::Download(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Results on standard output, and everything else on standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use serde::Serialize;
+use tallow::Error;
+
+/// Why a command ended early.
+pub enum Stop {
+    /// Whoever read the results has seen enough.
+    ClosedPipe,
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Results(BufWriter<StdoutLock<'static>>);
+
+impl Results {
+    pub fn new() -> Self {
+        Self(BufWriter::new(io::stdout().lock()))
+    }
+
+    pub fn line(&mut self, text: impl Display) -> Result<(), Stop> {
+        writeln!(self.0, "{text}").map_err(write_failed)
+    }
+
+    pub fn json_line(&mut self, value: &impl Serialize) -> Result<(), Stop> {
+        serde_json::to_writer(&mut self.0, value).map_err(|cause| write_failed(cause.into()))?;
+        self.line("")
+    }
+
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        self.0.flush().map_err(write_failed)
+    }
+}
+
+fn write_failed(cause: io::Error) -> Stop {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => Stop::ClosedPipe,
+        _ => Error::from(cause).context("standard output").into(),
+    }
+}
+
+/// Tells the user something. Unlike `eprintln!`, this survives a closed standard error.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Warns of texts that were cut: the first few one by one, and the rest as a count when dropped.
+pub struct CutWarnings {
+    max_length: usize,
+    count: usize,
+}
+
+impl CutWarnings {
+    const LISTED: usize = 10;
+
+    pub fn new(max_length: usize) -> Self {
+        Self { max_length, count: 0 }
+    }
+
+    pub fn add(&mut self, place: impl Display) {
+        self.count += 1;
+        if self.count <= Self::LISTED {
+            note(format_args!("warning: {place}: truncated to the model's {} tokens", self.max_length));
+        }
+    }
+}
+
+impl Drop for CutWarnings {
+    fn drop(&mut self) {
+        if self.count > Self::LISTED {
+            note(format_args!("warning: {} texts were truncated in all", self.count));
+        }
+    }
+}
