@@ -1,7 +1,5 @@
 //! Loading what every text task needs: an encoder, its other weights and its tokenizer.
 
-use std::{panic, thread};
-
 use tallow_core::{DType, Result};
 use tallow_io::ModelFiles;
 use tallow_nn::Weights;
@@ -20,15 +18,10 @@ impl Checkpoint {
     /// Call this after reading a task's settings. The weights are then the last file to arrive, so
     /// a cache that has them is complete.
     pub fn load(files: &ModelFiles, config: &EncoderConfig) -> Result<Self> {
-        let tokenizer_files = TokenizerFiles::open(files)?;
+        let tokenizer = TokenizerFiles::open(files)?.parse()?;
         let weights = load_weights(files, "")?;
-        thread::scope(|scope| {
-            let parsing = thread::Builder::new().spawn_scoped(scope, || tokenizer_files.parse())?;
-            let encoder = Encoder::new(config, &config.encoder_weights(&weights));
-            let tokenizer = parsing.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-            let encoder = encoder.map_err(|error| error.context(files))?;
-            Ok(Self { encoder, weights, tokenizer })
-        })
+        let encoder = Encoder::new(config, &config.encoder_weights(&weights));
+        Ok(Self { encoder: encoder.map_err(|error| error.context(files))?, weights, tokenizer })
     }
 
     /// The most tokens in a sequence: `wanted` or else the tokenizer's limit, within the encoder's.

@@ -9,6 +9,7 @@ use tallow::Embedder;
 use tallow::io::NpyWriter;
 use tallow::models::{Prompt, TextEmbedding};
 
+use super::until_exit;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop, note};
 use crate::progress::{model_source, text_counter};
@@ -41,7 +42,7 @@ impl Embed {
         }
         let prompt = self.prompt();
         let mut inputs = self.input.open()?.json_objects(self.jsonl);
-        let embedder = Embedder::load(model_source(&self.model))?;
+        let embedder = until_exit(Embedder::load(model_source(&self.model))?);
         if let (Some(name), "") = (&self.prompt_name, embedder.prompt_text(&prompt)?) {
             note(format_args!("warning: the model's files have no {name} prompt; --prompt can give one"));
         }

@@ -27,3 +27,8 @@ impl Command {
         }
     }
 }
+
+/// Leaves a model to the operating system: freeing its vocabulary word by word takes milliseconds.
+fn until_exit<T>(model: T) -> &'static T {
+    Box::leak(Box::new(model))
+}

@@ -4,6 +4,7 @@ use clap::Args;
 use serde::Serialize;
 use tallow::Reranker;
 
+use super::until_exit;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop};
 use crate::progress::model_source;
@@ -32,7 +33,7 @@ struct Line<'a> {
 impl Rerank {
     pub fn run(self) -> Result<(), Stop> {
         let inputs = self.input.open()?;
-        let reranker = Reranker::load(model_source(&self.model))?;
+        let reranker = until_exit(Reranker::load(model_source(&self.model))?);
         let inputs: Vec<Input> = inputs.collect::<Result<_, _>>()?;
 
         let mut results = Results::new();

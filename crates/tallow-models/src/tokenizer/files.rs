@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tallow_core::{Error, ErrorKind, Result};
 use tallow_io::{FileBytes, ModelFiles};
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
 use tokenizers::models::wordpiece::WordPiece;
-use tokenizers::normalizers::BertNormalizer;
+use tokenizers::normalizers::{BertNormalizer, Precompiled};
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::processors::bert::BertProcessing;
 use tokenizers::processors::roberta::RobertaProcessing;
@@ -108,6 +109,10 @@ fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
     #[derive(Deserialize)]
     struct Outline {
         model: Kind,
+        #[serde(default)]
+        normalizer: Value,
+        #[serde(default)]
+        post_processor: Value,
     }
 
     #[derive(Deserialize)]
@@ -115,9 +120,13 @@ fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
         r#type: Option<String>,
     }
 
+    let outline: Outline = json::parse(file)?;
+    for step in [&outline.normalizer, &outline.post_processor] {
+        check_step(step).map_err(|cause| damaged(file.name(), cause))?;
+    }
     // Left to find the kind itself, the library copies the vocabulary several times, which would be
     // most of a short program's run.
-    let mut tokenizer: tokenizers::Tokenizer = match json::parse::<Outline>(file)?.model.r#type.as_deref() {
+    let mut tokenizer: tokenizers::Tokenizer = match outline.model.r#type.as_deref() {
         Some("WordPiece") => json::parse::<With<WordPiece>>(file)?.into(),
         Some("BPE") => json::parse::<With<BPE>>(file)?.into(),
         Some("Unigram") => json::parse::<With<Unigram>>(file)?.into(),
@@ -126,6 +135,21 @@ fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
     // These record how the tokenizer was last called, not what the model takes.
     tokenizer.with_padding(None).with_truncation(None).map_err(|cause| damaged(file.name(), cause))?;
     Ok(tokenizer)
+}
+
+/// Finds the damage in a normalizer or a post-processor that the library would panic on.
+fn check_step(step: &Value) -> Result<(), String> {
+    let items = |key: &str| step[key].as_array().into_iter().flatten();
+    if step["type"] == "Precompiled" {
+        let table = serde_json::from_str::<Precompiled>(&step.to_string());
+        table.map_err(|_| "the normalizer's precompiled_charsmap is damaged")?;
+    }
+    let mut used =
+        items("single").chain(items("pair")).filter_map(|piece| piece["SpecialToken"]["id"].as_str());
+    if let Some(token) = used.find(|token| step["special_tokens"][token].is_null()) {
+        return Err(format!("the post-processor uses the special token {token} without defining it"));
+    }
+    items("normalizers").chain(items("processors")).try_for_each(check_step)
 }
 
 /// BERT's tokenizer, or MPNet's, over a list of one token a line.

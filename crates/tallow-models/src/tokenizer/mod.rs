@@ -5,6 +5,7 @@ mod files;
 
 use std::fmt;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tallow_core::{Error, ErrorKind, Result};
@@ -131,11 +132,12 @@ impl Tokenizer {
     }
 
     fn split(&self, text: &str, offsets: Offsets) -> Result<Encoding> {
-        match offsets {
+        let encode = AssertUnwindSafe(|| match offsets {
             Offsets::Keep => self.inner.encode(text, false),
             Offsets::Skip => self.inner.encode_fast(text, false),
-        }
-        .map_err(failed)
+        });
+        // The library indexes a normalizer's tables without checking them, and offers no way to do so.
+        catch_unwind(encode).unwrap_or_else(|_| Err("tokenizer.json is damaged".into())).map_err(failed)
     }
 
     /// Splits enough of `text` to know its first `count` tokens, so that a book costs what a page does.

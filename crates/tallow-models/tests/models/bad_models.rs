@@ -37,6 +37,19 @@ fn a_wrong_setting_is_named() {
 }
 
 #[test]
+fn a_damaged_tokenizer_is_an_error() {
+    let embed =
+        |from, to: &str| Embedder::load(replaced("xlm-roberta", "tokenizer.json", from, to))?.embed(&["a"]);
+    assert_fails(embed(r#"{"id":"<s>","type_id""#, r#"{"id":"<x>","type_id""#), "special token <x>");
+    for (table, cause) in [("null", "precompiled_charsmap is damaged"), (r#""AAAAAA==""#, "json is damaged")]
+    {
+        let normalizers =
+            format!(r#""normalizers":[{{"type":"Precompiled","precompiled_charsmap":{table}}}]"#);
+        assert_fails(embed(r#""normalizers":[]"#, &normalizers), cause);
+    }
+}
+
+#[test]
 fn a_missing_or_cut_off_file_is_named() {
     for name in ["config.json", "tokenizer.json", "model.safetensors", "2_Dense/model.safetensors"] {
         assert_fails(Embedder::load(edited("sentence", name, |_| None)), name);
