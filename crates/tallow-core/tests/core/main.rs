@@ -1,0 +1,14 @@
+//! The tensor library as a user sees it, on every back end.
+
+extern crate tallow_core as tallow;
+
+mod errors;
+mod evaluation;
+mod known_faults;
+mod printing;
+mod processes;
+mod properties;
+mod spans;
+mod support;
+mod table;
+mod trees;
