@@ -18,10 +18,11 @@ use crate::simd::{Element, Pair, Simd, Vector};
 const PASS_DEPTH: usize = 2048;
 /// Elements in a band of the left side.
 const BAND_LEN: usize = 32 * 1024;
-/// Elements of a plain right side that are packed at once.
+/// Elements in a slab of the right side.
 const SLAB_LEN: usize = 1024 * 1024;
-/// Multiply-adds below which a pass stays on the calling thread, and that make a task worth handing out.
+/// Multiply-adds below which a pass stays on the calling thread.
 const PARALLEL_WORK: usize = 192 * 1024;
+/// Multiply-adds below which a task is made only to occupy an idle thread.
 const TASK_WORK: usize = 256 * 1024;
 /// Enough tasks for the threads to finish close together.
 const TASKS_PER_THREAD: usize = 48;
@@ -53,36 +54,32 @@ pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogu
     let fitting = BAND_LEN / pass_depth.max(256);
     // A single band reads the right side only once, which is worth a tighter fit.
     let band_rows = even_step(m, if m <= 2 * fitting { m } else { fitting }, V::TILE_ROWS);
-    let out = out.as_mut_ptr();
-    for depth in steps(0..k, pass_depth) {
-        let run = |panels: Panels, cols: Range<usize>| {
-            let epilogue = if depth.end == k { epilogue } else { &[] };
-            let output = Output { start: Shared::new(out), cols: n, accumulate: depth.start > 0, epilogue };
-            Pass { a, panels, depth: depth.clone(), cols, band_rows, output }.run::<V>();
-        };
-        match b {
-            Rhs::Packed(b) => {
-                run(
-                    Panels::Ready { data: b.panels::<V>(), offset: depth.start * width, stride: k * width },
-                    0..n,
-                );
-            }
-            Rhs::Plain(b) if m <= band_rows => run(Panels::OnDemand(b), 0..n),
-            Rhs::Plain(b) => {
-                let slab_cols = even_step(n, SLAB_LEN / pass_depth, width);
-                let mut scratch = Scratch::new(pass_depth * slab_cols);
-                let slab = scratch.floats();
-                for cols in steps(0..n, slab_cols) {
+    // Every band reads the same slab of the right side, so that should stay in the last-level cache.
+    let is_reread = m > band_rows;
+    let slab_cols = if is_reread { even_step(n, SLAB_LEN / pass_depth, width) } else { n };
+    for cols in steps(0..n, slab_cols) {
+        for depth in steps(0..k, pass_depth) {
+            let mut scratch;
+            let panels = match b {
+                Rhs::Packed(b) => {
+                    let offset = cols.start * k + depth.start * width;
+                    Panels::Ready { data: b.panels::<V>(), offset, stride: k * width }
+                }
+                Rhs::Plain(b) if is_reread => {
+                    scratch = Scratch::new(pass_depth * slab_cols);
+                    let slab = scratch.floats();
                     // SAFETY: the slab holds this depth of `slab_cols` columns, which is whole panels.
                     with_block!(b, b => unsafe {
                         pack_panels::<V, _, f32>(b.slice(depth.clone(), cols.clone()), slab.as_mut_ptr())
                     });
-                    run(
-                        Panels::Ready { data: Elements::F32(slab), offset: 0, stride: depth.len() * width },
-                        cols,
-                    );
+                    Panels::Ready { data: Elements::F32(slab), offset: 0, stride: depth.len() * width }
                 }
-            }
+                Rhs::Plain(b) => Panels::OnDemand(b),
+            };
+            let (start, epilogue) =
+                (Shared::new(out.as_mut_ptr()), if depth.end == k { epilogue } else { &[] });
+            let output = Output { start, cols: n, accumulate: depth.start > 0, epilogue };
+            Pass { a, panels, depth, cols: cols.clone(), band_rows, output }.run::<V>();
         }
     }
 }
@@ -124,7 +121,8 @@ impl Pass<'_> {
                 // An odd number of cache lines spreads the rows over the cache's sets.
                 let stride = self.depth.len().next_multiple_of(16) | 16;
                 scratch = Scratch::new(rows.len() * stride);
-                with_block!(self.a, a => a.slice(rows.clone(), self.depth.clone()).pack::<V>(stride, scratch.floats()))
+                let copy = scratch.floats();
+                with_block!(self.a, a => a.slice(rows.clone(), self.depth.clone()).pack::<V>(stride, copy))
             }
         };
         let strip = |panel: usize| {
@@ -150,10 +148,10 @@ impl Pass<'_> {
                     let source = b.slice(self.depth.clone(), strip.cols.clone());
                     source.pack::<V>(width, scratch.floats());
                     // Only the columns of a transposed weight are one run of memory, worth prefetching.
-                    let next = source.at(0, width);
-                    let next_len = if source.strides() == [1, self.depth.len() as isize] { width } else { 0 };
+                    let is_one_run = source.strides() == [1, self.depth.len() as isize];
+                    let (next, next_width) = (source.at(0, width), if is_one_run { width } else { 0 });
                     // SAFETY: the strip is within the output, and no other task has it.
-                    unsafe { strip.compute::<V, f32, _>(scratch.floats(), next, next_len) };
+                    unsafe { strip.compute::<V, f32, _>(scratch.floats(), next, next_width) };
                 }
             }),
         }

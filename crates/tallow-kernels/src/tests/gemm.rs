@@ -82,7 +82,7 @@ fn products_match_across_bands_passes_and_slabs() {
     let mut random = Random(2);
     let shapes =
         [[401, 70, 50], [12, 384, 390], [1, 4500, 70], [130, 2100, 17], [300, 700, 1], [3, 17000, 1]];
-    for [m, k, n] in shapes.repeat(4).into_iter().chain([[70, 1024, 1100]]) {
+    for [m, k, n] in shapes.repeat(4).into_iter().chain([[66, 2100, 1030]]) {
         let (a, b) = (random_matrix(&mut random, m, k), random_matrix(&mut random, k, n));
         check(&mut random, a, b);
     }
