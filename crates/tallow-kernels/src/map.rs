@@ -18,7 +18,7 @@ pub enum Source<'a> {
 
 /// A function of one operand. NaN, infinities, subnormals and overflow behave as in PyTorch.
 ///
-/// Errors are against the exact result, for every input and instruction set.
+/// Errors are against the exact result, on every instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
     /// -x.

@@ -9,12 +9,18 @@ pub fn sum(x: &[f32]) -> f32 {
 
 /// The greatest element: NaN if any is, and -∞ if there are none.
 pub fn max(x: &[f32]) -> f32 {
-    dispatch!(V => enter!(V, fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.maximum(b)))))
+    dispatch!(V => {
+        let maximum = inlined!(|a: Pair<V>, b| a.maximum(b));
+        enter!(V, fold::<V>(x, f32::NEG_INFINITY, inlined!(|x| x), maximum))
+    })
 }
 
 /// The least element: NaN if any is, and ∞ if there are none.
 pub fn min(x: &[f32]) -> f32 {
-    dispatch!(V => enter!(V, fold::<V>(x, f32::INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.minimum(b)))))
+    dispatch!(V => {
+        let minimum = inlined!(|a: Pair<V>, b| a.minimum(b));
+        enter!(V, fold::<V>(x, f32::INFINITY, inlined!(|x| x), minimum))
+    })
 }
 
 /// Combines `term` of every element.

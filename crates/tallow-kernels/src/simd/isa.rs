@@ -7,6 +7,8 @@ pub(crate) enum Isa {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
 }
 
 #[cfg(test)]
@@ -21,6 +23,8 @@ impl Isa {
         Isa::Portable,
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512,
     ];
 
     pub fn name(self) -> &'static str {
@@ -28,6 +32,8 @@ impl Isa {
             Isa::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => "avx512",
         }
     }
 
@@ -37,6 +43,8 @@ impl Isa {
             Isa::Portable => true,
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 => super::Avx2::is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => super::Avx512::is_available(),
         })
     }
 
@@ -89,6 +97,11 @@ macro_rules! dispatch {
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2 => {
                 type $simd = $crate::simd::Avx2;
+                $kernel
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::Avx512 => {
+                type $simd = $crate::simd::Avx512;
                 $kernel
             }
         }

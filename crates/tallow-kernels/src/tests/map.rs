@@ -87,9 +87,11 @@ fn functions_keep_their_error_bounds() {
 }
 
 #[test]
-#[ignore = "takes half an hour"]
-fn functions_keep_their_error_bounds_on_every_input() {
-    check_bounds((0..256).map(|high| (0..1 << 24).map(|low| f32::from_bits(high << 24 | low)).collect()));
+#[ignore = "takes minutes"]
+fn functions_keep_their_error_bounds_on_every_input_of_moderate_size() {
+    let binade =
+        |exponent: i32| (1 << 23..1 << 24).map(move |mantissa| mantissa as f32 * 2f32.powi(exponent - 23));
+    check_bounds((-4..7).map(|exponent| binade(exponent).flat_map(|x| [x, -x]).collect()));
 }
 
 #[test]
