@@ -84,6 +84,11 @@ impl DType {
         self.is_unsigned() || matches!(self, I8 | I16 | I32 | I64)
     }
 
+    /// Whether tensors of this dtype have derivatives.
+    pub(crate) const fn is_differentiable(self) -> bool {
+        self.is_float()
+    }
+
     const fn is_unsigned(self) -> bool {
         matches!(self, U8 | U16 | U32 | U64)
     }

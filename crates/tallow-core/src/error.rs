@@ -32,6 +32,10 @@ pub enum ErrorKind {
     Network,
     /// A buffer could not be allocated.
     OutOfMemory,
+    /// A transform can't be applied: a derivative is missing, or a traced tensor is read or has escaped.
+    Transform,
+    /// The gradient of a tensor that has none. See [`Tensor::absent`](crate::Tensor::absent).
+    Absent,
 }
 
 /// What went wrong, in words, and for a tensor op the call that caused it.

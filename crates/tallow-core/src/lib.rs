@@ -2,7 +2,8 @@
 //!
 //! An op (`ops`) checks its arguments and composes primitives (`primitive`) into graph nodes (`tensor`).
 //! Reading a tensor turns its pending nodes into a list of steps (`eval`), which a back end (`backend`)
-//! runs over strided arrays (`array`).
+//! runs over strided arrays (`array`). A transform (`transform`) records the primitives that a function
+//! applies (`trace`) and replays them by their rules.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +24,8 @@ mod primitive;
 mod scalar;
 mod shape;
 mod tensor;
+mod trace;
+mod transform;
 mod tree;
 
 pub use axes::{Axes, Axis, Keep, keep};
@@ -38,6 +41,10 @@ pub use ops::{AttentionOptions, Ellipsis, Index, NewAxis, Number, Operand};
 pub use shape::IntoShape;
 pub use tallow_derive::Tree;
 pub use tensor::Tensor;
+pub use transform::{
+    CustomOp, MappedAxes, Pullback, checkpoint, custom_jvp, custom_vjp, grad, hessian, hessian_blocks,
+    jacobian, jacobian_blocks, jvp, value_and_grad, vjp, vmap,
+};
 pub use tree::Tree;
 
 /// What the other Tallow crates need and users don't. It may change in any release.

@@ -23,7 +23,7 @@ const MAX_ELEMENTS: i128 = 1 << 56;
 pub struct Shape(pub(crate) PerAxis<Dim>);
 
 /// All that is known of a tensor before it is computed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Spec {
     pub shape: Shape,
     pub dtype: DType,
@@ -123,6 +123,12 @@ impl From<&[Dim]> for Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", &self[..])
+    }
+}
+
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, self.shape)
     }
 }
 

@@ -23,6 +23,23 @@ pub(crate) struct Array {
     pub dtype: DType,
 }
 
+/// What a node computes.
+#[derive(Clone)]
+pub(crate) enum Value {
+    One(Array),
+    Several(Arc<[Array]>),
+}
+
+impl Value {
+    #[inline]
+    pub fn into_output(self, index: usize) -> Array {
+        match self {
+            Value::One(array) => array,
+            Value::Several(arrays) => arrays[index].clone(),
+        }
+    }
+}
+
 impl Array {
     /// A row-major array over all of `buffer`.
     #[inline]

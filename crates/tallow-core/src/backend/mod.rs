@@ -8,7 +8,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use crate::array::Array;
-use crate::primitive::{Fused, Primitive, Unary};
+use crate::primitive::{Fused, Multi, Primitive, Unary};
 use crate::{DType, Error, ErrorKind, Result};
 pub(crate) use cpu::dense_copy;
 
@@ -77,6 +77,11 @@ pub(crate) struct Kernel<'a> {
 pub(crate) trait Backend: Sync {
     /// Computes one primitive. The result may take over the buffer of an input that has no other owner.
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array>;
+
+    /// Computes a primitive with several outputs, or gives `None` to have its definition computed instead.
+    fn run_several(&self, _primitive: &Multi, _inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+        None
+    }
 
     /// Whether `run` takes this fused primitive. If not, it gets the decomposition.
     fn has_kernel(&self, _fused: &Fused, _dtype: DType) -> bool {

@@ -51,6 +51,26 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
             let position = gather.position(input(1).int(), inputs[0].shape()[gather.axis])?;
             inputs[0].get(&replaced(index, gather.axis, position))
         }
+        Primitive::SliceUpdate(update) => {
+            let (axis, distance) = (update.axis, index[update.axis] as isize - update.start.get()? as isize);
+            let position =
+                usize::try_from(distance / update.step).ok().filter(|_| distance % update.step == 0);
+            match position.filter(|&position| position < inputs[1].shape()[axis]) {
+                Some(position) => inputs[1].get(&replaced(index, axis, position)),
+                None => input(0),
+            }
+        }
+        Primitive::Scatter(scatter) => {
+            let (axis, mut value) = (scatter.axis, input(0));
+            for update in (0..inputs[1].shape()[axis]).map(|position| replaced(index, axis, position)) {
+                if scatter.gather().position(inputs[1].get(&update).int(), kernel.shape[axis])? == index[axis]
+                {
+                    let new = inputs[2].get(&update);
+                    value = if scatter.accumulates { binary(Binary::Add, value, new) } else { new };
+                }
+            }
+            value
+        }
         Primitive::Matmul(_) => {
             let (a, b, last) = (&inputs[0], &inputs[1], index.len() - 1);
             let b_index = &index[index.len() - b.shape().len()..];

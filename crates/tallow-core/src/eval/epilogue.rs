@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{Graph, Step};
 use crate::backend::Stage;
-use crate::primitive::{Binary, Primitive};
+use crate::primitive::{Binary, Operation, Primitive};
 
 pub(super) fn fuse(graph: &mut Graph) {
     if !graph.steps.iter().any(is_product) {
@@ -31,13 +31,13 @@ pub(super) fn fuse(graph: &mut Graph) {
 }
 
 fn is_product(step: &Step) -> bool {
-    matches!(step.primitive, Primitive::Matmul(_))
+    matches!(step.recipe.operation, Operation::One(Primitive::Matmul(_)))
 }
 
 fn stage_of(step: &Step) -> Option<Stage> {
-    let stage = match step.primitive {
-        Primitive::Binary(Binary::Add) => Stage::Add,
-        Primitive::Unary(function) => Stage::Apply(function),
+    let stage = match step.recipe.operation {
+        Operation::One(Primitive::Binary(Binary::Add)) => Stage::Add,
+        Operation::One(Primitive::Unary(function)) => Stage::Apply(function),
         _ => return None,
     };
     step.node.device().backend().has_epilogue(stage, step.node.dtype()).then_some(stage)
@@ -50,9 +50,8 @@ fn absorb(step: &mut Step, position: usize, product: &mut Step, stage: Stage) ->
     }
     step.inputs.remove(position);
     step.inputs.insert_from_slice(0, &product.inputs);
-    step.primitive = product.primitive.clone();
+    mem::swap(&mut step.recipe, &mut product.recipe);
     step.epilogue = mem::take(&mut product.epilogue);
     step.epilogue.push(stage);
-    (step.call, step.layer) = (product.call, product.layer.take());
     true
 }

@@ -212,9 +212,7 @@ impl Tensor {
     pub fn take(&self, indices: &Tensor, axis: impl Axis) -> Tensor {
         op("take", || {
             let (shape, axis) = (self.sizes()?, self.axis(axis)?);
-            let along_axis =
-                Shape::from_iter(shape.iter().map(|_| Dim::ONE)).with(axis, indices.sizes()?.count());
-            let picked = self.take_along_axis(&indices.reshaped(along_axis)?, axis);
+            let picked = self.take_along_axis(&indices.along(axis, shape.len())?, axis);
             picked.reshaped([&shape[..axis], indices.sizes()?, &shape[axis + 1..]].concat()[..].into())
         })
     }

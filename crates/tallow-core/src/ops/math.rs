@@ -90,8 +90,6 @@ unary_ops! {
 }
 
 binary_ops! {
-    /// Raises to a power.
-    pow: Pow,
     /// Division that rounds down, to go with `%`, whose result has the divisor's sign. For integers,
     /// division by zero gives 0.
     floor_divide: FloorDiv,
@@ -104,6 +102,19 @@ binary_ops! {
 }
 
 impl Tensor {
+    /// Raises to a power.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Tensor {
+        op("pow", || match exponent.term(Sealed) {
+            // The common cases are many times faster as multiplications.
+            Term::Number(number, _) if self.dtype().is_float() && number.float() == 2.0 => Ok(self * self),
+            Term::Number(number, _) if self.dtype().is_float() && number.float() == 3.0 => {
+                Ok(self.in_full_precision("pow", |x| x * x * x))
+            }
+            exponent => binary(Binary::Pow, Term::Tensor(self), exponent),
+        })
+    }
+
     /// `x * x`.
     #[track_caller]
     pub fn square(&self) -> Tensor {
@@ -143,7 +154,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn clip(&self, low: impl Operand, high: impl Operand) -> Tensor {
-        op("clip", || Ok(self.maximum(low).minimum(high)))
+        // Unlike `maximum`, this gives an element on a bound its whole gradient, as PyTorch does.
+        op("clip", || {
+            let raised = self.lt(&low).select(&low, self);
+            Ok(raised.gt(&high).select(&high, &raised))
+        })
     }
 
     /// Defines a float op of several steps, which a half type would round after each of.

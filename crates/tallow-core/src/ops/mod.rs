@@ -13,6 +13,7 @@ mod product;
 mod reduce;
 mod shape;
 mod storage;
+mod update;
 
 pub use attention::AttentionOptions;
 pub use index::{Ellipsis, Index, NewAxis};

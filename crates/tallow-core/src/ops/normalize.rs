@@ -14,16 +14,16 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn softmax(&self, axis: impl Axis) -> Tensor {
-        op("softmax", || self.along(self.axis(axis)?, Fused::Softmax))
+        op("softmax", || self.fused_along(self.axis(axis)?, Fused::Softmax))
     }
 
     /// The logarithm of [`softmax`](Tensor::softmax), accurate where that underflows.
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Axis) -> Tensor {
-        op("log_softmax", || self.along(self.axis(axis)?, Fused::LogSoftmax))
+        op("log_softmax", || self.fused_along(self.axis(axis)?, Fused::LogSoftmax))
     }
 
-    fn along(&self, axis: usize, fused: Fused) -> Result<Tensor> {
+    fn fused_along(&self, axis: usize, fused: Fused) -> Result<Tensor> {
         let rows = self.cast(self.dtype().or_f32()).transpose(axis, -1);
         Ok(Tensor::apply(fused, &[&rows])?.transpose(axis, -1))
     }

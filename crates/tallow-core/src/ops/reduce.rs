@@ -121,7 +121,7 @@ impl Tensor {
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Axes) -> Tensor {
         self.in_full_precision("logsumexp", |x| {
-            let largest = x.reduce(Reduction::Max, &keep(&axes)).unwrap_or_else(Tensor::from);
+            let largest = x.stop_gradient().reduce(Reduction::Max, &keep(&axes)).unwrap_or_else(Tensor::from);
             let shift = largest.isfinite().select(&largest, 0);
             let log = (x - &shift).exp().sum(&axes).log();
             shift.reshape(log.all_dims()) + log

@@ -134,6 +134,16 @@ impl Tensor {
         })
     }
 
+    /// A view with `count` copies along a new first axis.
+    pub(crate) fn repeated_in_front(&self, count: Dim) -> Tensor {
+        self.broadcast_to([&[count], &self.all_dims()[..]].concat())
+    }
+
+    /// All the elements along one of `rank` axes, ready to broadcast along the others.
+    pub(crate) fn along(&self, axis: usize, rank: usize) -> Result<Tensor> {
+        self.reshaped(Shape::from_iter(vec![Dim::ONE; rank]).with(axis, self.sizes()?.count()))
+    }
+
     /// Sliding windows of `size` along an axis, `step` apart. The position in a window is a new last axis.
     ///
     /// ```

@@ -26,7 +26,7 @@ impl Tensor {
         if device == self.device() {
             return self.clone();
         }
-        op("to_device", || Tensor::apply_on(device, Identity::Transfer.into(), &[self]))
+        op("to_device", || Tensor::apply(Identity::Transfer(device), &[self]))
     }
 
     /// The same values, stored in row-major order. No op needs this; it can speed up many reads of a view.

@@ -1,6 +1,7 @@
 //! Scaled dot-product attention, a fused primitive.
 
 use super::fused::row_max;
+use super::{Batch, Fused};
 use crate::array::Array;
 use crate::error::ensure;
 use crate::shape::Spec;
@@ -53,6 +54,15 @@ impl Attention {
         let spans_all = values.first() == Some(&0) && values.last() == Some(&(length as i128));
         ensure!(spans_all && values.is_sorted(), Index, "segment boundaries must ascend from 0 to {length}");
         Ok(Some(values.into_iter().map(|value| value as usize).collect()))
+    }
+
+    /// Folds the mapped axis into the batch axis. The segments must be the same for all examples.
+    pub(super) fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        let mut inputs: Vec<_> =
+            (0..3 + usize::from(self.has_bias)).map(|input| batch.spread(input).flatten(0..2)).collect();
+        inputs.extend(self.segments(batch.inputs).cloned());
+        let output = Tensor::apply(Fused::Attention(*self), &inputs.iter().collect::<Vec<_>>())?;
+        Ok(output.unflatten(0, [batch.size, batch.inputs[0].dim(-4)]))
     }
 
     pub(super) fn decompose(&self, inputs: &[Tensor]) -> Tensor {

@@ -1,9 +1,10 @@
 //! Functions of two elements, and the choice between two. Their inputs have one shape.
 
-use super::Rules;
+use super::rules::not_linear;
+use super::{Batch, Rules, Tangents, Transposition};
 use crate::error::ensure;
 use crate::shape::Spec;
-use crate::{DType, Result};
+use crate::{DType, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Binary {
@@ -181,6 +182,47 @@ impl Rules for Binary {
         ensure!(self.accepts(*dtype), DType, "not defined for {dtype}");
         Ok(Spec { shape: shape.clone(), dtype: if self.is_comparison() { DType::Bool } else { *dtype } })
     }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        let (a, b, y) = (&at.inputs[0], &at.inputs[1], at.output());
+        // At a tie each side gets half.
+        let share = |wins: Tensor| wins.cast(y.dtype()) - a.eq(b).cast(y.dtype()) * 0.5;
+        Ok(Tangents::sum(match self {
+            Add => [at.term(0, Tensor::clone), at.term(1, Tensor::clone)],
+            Sub => [at.term(0, Tensor::clone), at.term(1, |t| -t)],
+            Mul => [at.term(0, |t| t * b), at.term(1, |t| a * t)],
+            Div => [at.term(0, |t| t / b), at.term(1, |t| t * (-y / b))],
+            Rem => [at.term(0, Tensor::clone), at.term(1, |t| t * -a.floor_divide(b))],
+            // The guards keep `0 * inf` out of the slopes of x⁰ and of 0ˣ, which are both 0.
+            Pow => [
+                at.term(0, |t| t * (b * (b.eq(0) & a.eq(0)).select(1, a).pow(b - 1))),
+                at.term(1, |t| t * (y * a.eq(0).select(1, a).log())),
+            ],
+            Atan2 => [at.term(0, |t| t * (b / (a * a + b * b))), at.term(1, |t| t * (-a / (a * a + b * b)))],
+            Max => [at.term(0, |t| t * share(!a.lt(b))), at.term(1, |t| t * share(!b.lt(a)))],
+            Min => [at.term(0, |t| t * share(!a.gt(b))), at.term(1, |t| t * share(!b.gt(a)))],
+            FloorDiv | Eq | Ne | Lt | Le | And | Or | Xor | Shl | Shr => [None, None],
+        }))
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        let (a, b) = (&linear.inputs[0], &linear.inputs[1]);
+        match (self, linear.is_linear(0), linear.is_linear(1)) {
+            (Add | Sub, ..) => {
+                linear.give(0, || cotangent.clone());
+                linear.give(1, || if *self == Add { cotangent.clone() } else { -cotangent });
+            }
+            (Mul, true, false) => linear.give(0, || cotangent * b),
+            (Mul, false, true) => linear.give(1, || a * cotangent),
+            (Div, true, false) => linear.give(0, || cotangent / b),
+            _ => return not_linear(self.name()),
+        }
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        batch.through(*self)
+    }
 }
 
 /// Takes the second input where the first is true, and the third elsewhere.
@@ -196,5 +238,20 @@ impl Rules for Select {
         let condition = inputs[0].dtype;
         ensure!(condition == DType::Bool, DType, "the condition must be bool, not {condition}");
         Ok(inputs[1].clone())
+    }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        at.through(*self)
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        let condition = &linear.inputs[0];
+        linear.give(1, || condition.select(cotangent, 0));
+        linear.give(2, || condition.select(0, cotangent));
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        batch.through(*self)
     }
 }

@@ -1,9 +1,10 @@
 //! Primitives that exist for speed. Each is defined by a decomposition into the others, which tests its
 //! kernel and serves any back end or dtype that has none.
 
-use super::{Attention, Reduction, Rules};
+use super::{Attention, Backward, Batch, Pullback, Reduction, Rules, Tangents};
 use crate::error::ensure;
 use crate::shape::{Spec, same_sizes};
+use crate::transform::flat;
 use crate::{Result, Tensor, keep};
 
 /// All but attention work along the last axis.
@@ -50,7 +51,7 @@ impl Fused {
 
 /// The largest element of each row, and -inf for an empty one. Subtracting it keeps `exp` from overflowing.
 pub(super) fn row_max(x: &Tensor) -> Tensor {
-    x.reduce(Reduction::Max, &keep(-1)).unwrap_or_else(Tensor::from)
+    x.stop_gradient().reduce(Reduction::Max, &keep(-1)).unwrap_or_else(Tensor::from)
 }
 
 impl Rules for Fused {
@@ -75,5 +76,36 @@ impl Rules for Fused {
             ensure!(fits, Shape, "the {role} {shape} doesn't match the last axis of {x}");
         }
         Ok(inputs[0].clone())
+    }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        if !at.is_reverse() {
+            return Ok(
+                flat::jvp(|inputs| Ok(vec![self.decompose(inputs)]), at.inputs, at.tangents)?.remove(0)
+            );
+        }
+        let (backward, residuals) = (Backward::new(*self, &at.wanted()), [at.inputs, at.outputs].concat());
+        let transpose = move |cotangent: &[Option<Tensor>]| {
+            let inputs: Vec<_> = residuals.iter().chain(cotangent.iter().flatten()).collect();
+            let mut results = Tensor::apply_several(backward, &inputs)?.into_iter();
+            Ok((0..residuals.len() - 1)
+                .map(|input| backward.wants(input).then(|| results.next()).flatten())
+                .collect())
+        };
+        Ok(Pullback::tangents(at, transpose)?.remove(0))
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        match self {
+            Self::Attention(attention) if attention.segments(batch.is_batched) != Some(&true) => {
+                attention.batch(batch)
+            }
+            Self::Softmax | Self::LogSoftmax | Self::LayerNorm { .. } | Self::RmsNorm { .. }
+                if !batch.is_batched[1..].contains(&true) =>
+            {
+                Tensor::apply(*self, &batch.inputs.iter().collect::<Vec<_>>())
+            }
+            _ => Ok(flat::vmap(|inputs| Ok(vec![self.decompose(inputs)]), batch)?.remove(0)),
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Reductions. The reduced axes stay in place with size 1.
 
-use super::{Binary, Rules};
+use super::rules::not_linear;
+use super::{Batch, Binary, Rules, Tangents, Transposition};
 use crate::scalar::Scalar;
 use crate::shape::{PerAxis, Spec};
-use crate::{DType, Dim, Result};
+use crate::transform::flat;
+use crate::{DType, Dim, Result, Tensor, keep};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reduction {
@@ -68,5 +70,51 @@ impl Rules for Reduce {
         let mut shape = inputs[0].shape.clone();
         self.axes.iter().for_each(|&axis| shape[axis] = Dim::ONE);
         Ok(Spec { shape, dtype: if self.reduction.finds_position() { DType::I64 } else { inputs[0].dtype } })
+    }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        let (x, axes) = (&at.inputs[0], keep(&self.axes[..]));
+        match self.reduction {
+            Reduction::Sum => at.through(self.clone()),
+            // Dividing the product by each factor would fail at zeros.
+            Reduction::Prod => {
+                let by_halves =
+                    |x: &[Tensor]| Ok(vec![self.axes.iter().try_fold(x[0].clone(), product_by_halves)?]);
+                Ok(flat::jvp(by_halves, at.inputs, at.tangents)?.remove(0))
+            }
+            // Elements that tie share equally.
+            Reduction::Max | Reduction::Min => {
+                let is_extreme = (x.eq(at.output()) | x.isnan()).cast(x.dtype().widened());
+                let shares = (&is_extreme / is_extreme.sum(axes)).cast(x.dtype());
+                Ok(at.term(0, |tangent| (tangent * shares).sum(axes)))
+            }
+            Reduction::ArgMax | Reduction::ArgMin => Ok(None),
+        }
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        if self.reduction != Reduction::Sum {
+            return not_linear(self.name());
+        }
+        let shape = linear.inputs[0].sizes()?;
+        linear.give(0, || cotangent.broadcast_to(shape));
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        batch.through(Reduce { axes: self.axes.iter().map(|axis| axis + 1).collect(), ..*self })
+    }
+}
+
+/// The product along one axis, from elementwise multiplications alone.
+fn product_by_halves(mut x: Tensor, &axis: &usize) -> Result<Tensor> {
+    let one = Tensor::ones(x.sizes()?.with(axis, Dim::ONE), x.dtype());
+    loop {
+        x = match x.dim(axis).size()? {
+            0 => return Ok(one),
+            1 => return Ok(x),
+            size if size % 2 == 1 => Tensor::concat(&[&x, &one], axis),
+            size => x.narrow(axis, 0, size / 2) * x.narrow(axis, size / 2, size / 2),
+        };
     }
 }

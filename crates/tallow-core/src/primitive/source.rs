@@ -1,6 +1,6 @@
 //! Primitives with no inputs.
 
-use super::Rules;
+use super::{Batch, Rules, Tangents};
 use crate::scalar::Scalar;
 use crate::shape::{Shape, Spec};
 use crate::{DType, Dim, Result, Tensor};
@@ -38,5 +38,13 @@ impl Rules for Source {
         };
         shape.validate()?;
         Ok(Spec { shape, dtype })
+    }
+
+    fn jvp(&self, _: &Tangents) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        Ok(Tensor::apply(self.clone(), &[])?.repeated_in_front(batch.size))
     }
 }

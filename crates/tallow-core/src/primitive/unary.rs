@@ -2,10 +2,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
-use super::Rules;
+use super::rules::not_linear;
+use super::{Batch, Rules, Tangents, Transposition};
 use crate::error::ensure;
 use crate::shape::Spec;
-use crate::{DType, Result};
+use crate::{DType, Result, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unary {
@@ -45,6 +46,10 @@ pub(crate) enum Unary {
 }
 
 use Unary::*;
+
+/// `GeluTanh` is `x * sigmoid(GELU_SCALE * (x + GELU_CUBIC * x³))`, where the scale is `2 * sqrt(2 / π)`.
+const GELU_SCALE: f64 = 2.0 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI;
+const GELU_CUBIC: f64 = 0.044715;
 
 impl Unary {
     /// Whether integers give integers. The other functions take floats only.
@@ -98,7 +103,7 @@ impl Unary {
                 }
             }
             Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
-            GeluTanh => x * Sigmoid.on_float(2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x * x * x)),
+            GeluTanh => x * Sigmoid.on_float(GELU_SCALE * (x + GELU_CUBIC * x * x * x)),
             Silu => x * Sigmoid.on_float(x),
         }
     }
@@ -182,6 +187,66 @@ impl Rules for Unary {
         ensure!(accepted, DType, "not defined for {dtype}");
         Ok(inputs[0].clone())
     }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        let (x, y, t) = (&at.inputs[0], at.output(), &at.or_zeros(0));
+        Ok(Some(match self {
+            Sign | Not | Floor | Ceil | Round | Trunc => return Ok(None),
+            Neg => -t,
+            Abs => t * x.sign(),
+            Sqrt => t / (2 * y),
+            Exp => t * y,
+            Expm1 => t * (y + 1),
+            Log => t / x,
+            Log1p => t / (x + 1),
+            Sin => t * x.cos(),
+            Cos => t * -x.sin(),
+            Tan => t * (1 + y * y),
+            Asin => t / ((1 - x) * (1 + x)).sqrt(),
+            Acos => t / -((1 - x) * (1 + x)).sqrt(),
+            Atan => t / (1 + x * x),
+            Sinh => t * x.cosh(),
+            Cosh => t * x.sinh(),
+            Tanh => t * (1 - y * y),
+            Asinh => t / (x * x + 1).sqrt(),
+            Acosh => t / ((x - 1) * (x + 1)).sqrt(),
+            Atanh => t / ((1 - x) * (1 + x)),
+            Erf => t * (FRAC_2_SQRT_PI * (-(x * x)).exp()),
+            Erfinv => t * ((y * y).exp() / FRAC_2_SQRT_PI),
+            Sigmoid => t * (y * (1 - y)),
+            // From the output, so that the input can be dropped, or never stored if it comes from a product.
+            Relu => y.gt(0).select(t, 0),
+            Gelu => {
+                t * x.in_full_precision("gelu", |x| {
+                    0.5 + 0.5 * (x * FRAC_1_SQRT_2).erf() + x * (-0.5 * x * x).exp() / (2.0 * PI).sqrt()
+                })
+            }
+            GeluTanh => {
+                t * x.in_full_precision("gelu_tanh", |x| {
+                    let gate = (GELU_SCALE * (x + GELU_CUBIC * x * x * x)).sigmoid();
+                    &gate + &gate * (1 - &gate) * x * GELU_SCALE * (1 + 3.0 * GELU_CUBIC * x * x)
+                })
+            }
+            Silu => {
+                t * x.in_full_precision("silu", |x| {
+                    let gate = x.sigmoid();
+                    &gate * (1 + x * (1 - &gate))
+                })
+            }
+        }))
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        if *self != Neg {
+            return not_linear(self.name());
+        }
+        linear.give(0, || -cotangent);
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        batch.through(*self)
+    }
 }
 
 /// Converts to a dtype.
@@ -195,5 +260,19 @@ impl Rules for Cast {
 
     fn infer(&self, inputs: &[&Spec]) -> Result<Spec> {
         Ok(Spec { shape: inputs[0].shape.clone(), dtype: self.0 })
+    }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        at.through(*self)
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        let dtype = linear.inputs[0].dtype();
+        linear.give(0, || cotangent.cast(dtype));
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        batch.through(*self)
     }
 }

@@ -1,9 +1,9 @@
 //! Primitives that only rearrange elements, so that strides can usually express them without a copy.
 
-use super::Rules;
+use super::{Batch, Rules, SliceUpdate, Tangents, Transposition};
 use crate::error::ensure;
 use crate::shape::{PerAxis, Shape, Spec};
-use crate::{Dim, Result};
+use crate::{Dim, Result, Tensor, keep};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum View {
@@ -74,5 +74,66 @@ impl Rules for View {
             }
         };
         Ok(Spec { shape, dtype: inputs[0].dtype })
+    }
+
+    fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
+        at.through(self.clone())
+    }
+
+    fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
+        let input = linear.inputs[0].sizes()?;
+        let result = match *self {
+            Self::Reshape(_) => cotangent.reshaped(input.clone())?,
+            Self::Permute(ref order) => {
+                let mut inverse = order.clone();
+                order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+                cotangent.permuted(inverse)?
+            }
+            Self::Broadcast(ref shape) => {
+                let added = shape.len() - input.len();
+                let is_repeated = |&axis: &usize| {
+                    axis < added || (input[axis - added] == Dim::ONE && shape[axis] != Dim::ONE)
+                };
+                let repeated: Vec<_> = (0..shape.len()).filter(is_repeated).collect();
+                if repeated.is_empty() { cotangent.clone() } else { cotangent.sum(keep(repeated)) }
+                    .reshaped(input.clone())?
+            }
+            Self::Slice { axis, start, length, step } => {
+                let (base, values) = match linear.take(0) {
+                    Some(so_far) => (so_far.clone(), so_far.stepped(axis, start, length, step)? + cotangent),
+                    None => (linear.zeros(0), cotangent.clone()),
+                };
+                Tensor::apply(SliceUpdate { axis, start, step }, &[&base, &values])?
+            }
+            Self::Windows { axis, size, step } => {
+                let sources = Tensor::arange(cotangent.dim(axis)).unsqueeze(1) * step + Tensor::arange(size);
+                let values = cotangent.moveaxis(-1, axis + 1).flatten(axis..=axis + 1);
+                linear.take(0).unwrap_or_else(|| linear.zeros(0)).index_add(
+                    &sources.flatten(..),
+                    &values,
+                    axis,
+                )
+            }
+        };
+        linear.give(0, || result);
+        Ok(())
+    }
+
+    fn batch(&self, batch: &Batch) -> Result<Tensor> {
+        let x = &batch.inputs[0];
+        let with_batch = |shape: &[Dim]| [&[batch.size], shape].concat();
+        match *self {
+            Self::Reshape(ref shape) => x.reshaped(with_batch(shape)[..].into()),
+            Self::Permute(ref order) => {
+                x.permuted([0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect())
+            }
+            Self::Broadcast(ref shape) => {
+                let example = &x.sizes()?[1..];
+                let aligned = [&vec![Dim::ONE; shape.len() - example.len()][..], example].concat();
+                Ok(x.reshaped(with_batch(&aligned)[..].into())?.broadcast_to(with_batch(shape)))
+            }
+            Self::Slice { axis, start, length, step } => x.stepped(axis + 1, start, length, step),
+            Self::Windows { axis, size, step } => batch.through(Self::Windows { axis: axis + 1, size, step }),
+        }
     }
 }

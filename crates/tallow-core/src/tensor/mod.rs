@@ -1,6 +1,7 @@
 //! The tensor: a handle to an immutable graph node.
 
 mod backlog;
+mod build;
 mod call;
 mod display;
 mod node;
@@ -8,16 +9,12 @@ mod read;
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use crate::array::Array;
 use crate::axes::axis_of;
-use crate::primitive::Primitive;
 use crate::shape::{Shape, Spec};
-use crate::{Axis, DType, Device, Dim, Error, ErrorKind, Result, layer};
+use crate::{Axis, DType, Device, Dim, Error, ErrorKind, Result};
 use backlog::Backlog;
-pub(crate) use call::Call;
 pub use call::op;
+pub(crate) use call::{Call, within};
 pub(crate) use node::{Claim, Node, Recipe, Ticket};
 
 /// An n-dimensional array that is computed when it is read.
@@ -41,37 +38,6 @@ pub(crate) use node::{Claim, Node, Recipe, Ticket};
 pub struct Tensor(pub(crate) Arc<Node>);
 
 impl Tensor {
-    /// The node that applies `primitive` to `inputs`, or the first error among them.
-    #[inline]
-    pub(crate) fn apply(primitive: impl Into<Primitive>, inputs: &[&Tensor]) -> Result<Tensor> {
-        let device = inputs.iter().fold(Device::Cpu, |device, input| device.meet(input.device()));
-        Self::apply_on(device, primitive.into(), inputs)
-    }
-
-    pub(crate) fn apply_on(device: Device, primitive: Primitive, inputs: &[&Tensor]) -> Result<Tensor> {
-        let mut specs = SmallVec::<[&Spec; 3]>::new();
-        let mut handles = SmallVec::new();
-        for &input in inputs {
-            specs.push(input.spec()?);
-            handles.push(input.clone());
-        }
-        let spec = primitive.infer(&specs)?;
-        let backlog = Backlog::after(inputs.iter().filter_map(|input| input.0.backlog()));
-        let recipe = Recipe { primitive, inputs: handles, call: Call::current(), layer: layer::current() };
-        let tensor = Tensor(Arc::new(Node::pending(spec, device, recipe, backlog)));
-        if backlog.is_full() {
-            // A failure stays in the node, for whoever reads it.
-            let _ = tensor.eval();
-        }
-        Ok(tensor)
-    }
-
-    pub(crate) fn computed(array: Array, device: Device) -> Tensor {
-        let spec =
-            Spec { shape: array.shape().iter().map(|&size| size.into()).collect(), dtype: array.dtype };
-        Tensor(Arc::new(Node::computed(spec, device, array)))
-    }
-
     #[inline]
     pub(crate) fn spec(&self) -> Result<&Spec> {
         self.0.spec.as_ref().map_err(Error::clone)
@@ -122,13 +88,13 @@ impl Tensor {
     /// The size of one axis.
     #[track_caller]
     pub fn dim(&self, axis: impl Axis) -> Dim {
-        call::within("dim", || Ok(self.spec()?.shape[self.axis(axis)?])).unwrap_or_else(Dim::failed)
+        within("dim", || Ok(self.spec()?.shape[self.axis(axis)?])).unwrap_or_else(Dim::failed)
     }
 
     /// The sizes of a tensor with `N` axes. With any other rank, the sizes carry an error.
     #[track_caller]
     pub fn dims<const N: usize>(&self) -> [Dim; N] {
-        let dims = call::within("dims", || {
+        let dims = within("dims", || {
             let shape = &self.spec()?.shape;
             let mismatch =
                 |_| Error::new(ErrorKind::Shape, format!("expected {N} axes, but the shape is {shape}"));
@@ -140,14 +106,6 @@ impl Tensor {
     /// The sizes of all axes, for code that works at any rank.
     pub fn all_dims(&self) -> Vec<Dim> {
         self.spec().map_or_else(|error| vec![Dim::failed(error)], |spec| spec.shape.to_vec())
-    }
-}
-
-/// A tensor that carries `error`, so that a layer can report a mistake as the ops do.
-impl From<Error> for Tensor {
-    #[cold]
-    fn from(error: Error) -> Tensor {
-        Tensor(Arc::new(Node::failed(error)))
     }
 }
 

@@ -1,20 +1,25 @@
 //! A graph node's life: pending, claimed by one evaluation, then settled.
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
 use super::{Backlog, Call};
-use crate::array::Array;
-use crate::primitive::Primitive;
+use crate::array::{Array, Value};
+use crate::primitive::Operation;
 use crate::shape::Spec;
+use crate::trace::Traces;
 use crate::{Device, Error, LayerPath, Result, Tensor};
 
 pub(crate) struct Node {
     pub spec: Result<Spec>,
     pub device: Device,
+    pub traces: Traces,
+    pub is_frozen: bool,
+    /// Larger than that of every node made before it, its inputs included.
+    pub sequence: u64,
     backlog: Backlog,
     /// Mirrors `state`, so that building on a node takes no lock.
     is_settled: AtomicBool,
@@ -23,8 +28,9 @@ pub(crate) struct Node {
 }
 
 /// How to compute a node.
+#[derive(Clone)]
 pub(crate) struct Recipe {
-    pub primitive: Primitive,
+    pub operation: Operation,
     pub inputs: SmallVec<[Tensor; 2]>,
     pub call: Call,
     pub layer: Option<LayerPath>,
@@ -39,8 +45,13 @@ pub(crate) struct Ticket {
 
 enum State {
     Pending(Recipe),
-    Claimed { ticket: Ticket, is_awaited: bool },
-    Settled(Result<Array>),
+    Claimed {
+        ticket: Ticket,
+        is_awaited: bool,
+    },
+    Settled(Result<Value>),
+    /// A stand-in under a transform such as `vmap`. What made it is on that transform's tape.
+    Unreadable,
 }
 
 /// What an evaluation finds at a node.
@@ -48,27 +59,49 @@ pub(crate) enum Claim {
     /// The node is now the caller's, to settle or to release.
     Granted(Recipe),
     Held(Ticket),
-    Settled(Result<Array>),
+    Settled(Result<Value>),
 }
 
 impl Node {
     #[inline]
-    fn new(spec: Result<Spec>, device: Device, backlog: Backlog, state: State) -> Node {
-        let is_settled = AtomicBool::new(matches!(state, State::Settled(_)));
-        Node { spec, device, backlog, is_settled, state: Mutex::new(state), unclaimed: Condvar::new() }
+    fn new(spec: Result<Spec>, device: Device, traces: Traces, state: State) -> Node {
+        let is_settled = AtomicBool::new(!matches!(state, State::Pending(_)));
+        let (state, unclaimed) = (Mutex::new(state), Condvar::new());
+        Node {
+            spec,
+            device,
+            traces,
+            is_frozen: false,
+            sequence: 0,
+            backlog: Backlog::default(),
+            is_settled,
+            state,
+            unclaimed,
+        }
     }
 
     #[inline]
-    pub(super) fn pending(spec: Spec, device: Device, recipe: Recipe, backlog: Backlog) -> Node {
-        Node::new(Ok(spec), device, backlog, State::Pending(recipe))
+    pub(super) fn pending(spec: Spec, traces: Traces, recipe: Recipe) -> Node {
+        static SEQUENCE: AtomicU64 = AtomicU64::new(0);
+        if !traces.have_values() {
+            return Node::unreadable(spec, recipe.device(), traces);
+        }
+        let backlog = Backlog::after(recipe.inputs.iter().filter_map(|input| input.0.backlog()));
+        let mut node = Node::new(Ok(spec), recipe.device(), traces, State::Pending(recipe));
+        (node.backlog, node.sequence) = (backlog, SEQUENCE.fetch_add(1, Ordering::Relaxed));
+        node
+    }
+
+    pub fn unreadable(spec: Spec, device: Device, traces: Traces) -> Node {
+        Node::new(Ok(spec), device, traces, State::Unreadable)
     }
 
     pub fn computed(spec: Spec, device: Device, array: Array) -> Node {
-        Node::new(Ok(spec), device, Backlog::default(), State::Settled(Ok(array)))
+        Node::new(Ok(spec), device, Traces::default(), State::Settled(Ok(Value::One(array))))
     }
 
     pub fn failed(error: Error) -> Node {
-        Node::new(Err(error.clone()), Device::Cpu, Backlog::default(), State::Settled(Err(error)))
+        Node::new(Err(error.clone()), Device::Cpu, Traces::default(), State::Settled(Err(error)))
     }
 
     #[inline]
@@ -87,9 +120,10 @@ impl Node {
     }
 
     /// The outcome, if the node has been computed.
-    pub fn outcome(&self) -> Option<Result<Array>> {
+    pub fn outcome(&self) -> Option<Result<Value>> {
         match &*self.state() {
             State::Settled(outcome) => Some(outcome.clone()),
+            State::Unreadable => Some(Err(self.traces.why_unreadable())),
             _ => None,
         }
     }
@@ -99,6 +133,7 @@ impl Node {
         let mut state = self.state();
         match &*state {
             State::Settled(outcome) => Claim::Settled(outcome.clone()),
+            State::Unreadable => Claim::Settled(Err(self.traces.why_unreadable())),
             State::Claimed { ticket, .. } => Claim::Held(*ticket),
             State::Pending(_) => {
                 match mem::replace(&mut *state, State::Claimed { ticket, is_awaited: false }) {
@@ -114,7 +149,7 @@ impl Node {
         self.end_claim(State::Pending(recipe));
     }
 
-    pub fn settle(&self, outcome: Result<Array>) {
+    pub fn settle(&self, outcome: Result<Value>) {
         self.end_claim(State::Settled(outcome));
         self.is_settled.store(true, Ordering::Release);
     }

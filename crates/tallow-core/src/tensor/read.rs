@@ -16,7 +16,7 @@ impl Tensor {
         if !self.0.is_settled() {
             eval::settle(&[self]);
         }
-        self.0.outcome().expect("an evaluation settles its roots")
+        Ok(self.0.outcome().unwrap_or_else(|| Err(eval::needed_by_itself()))?.into_output(0))
     }
 
     /// The elements in row-major order, converted to `T` as [`cast`](Tensor::cast) does.

@@ -31,6 +31,22 @@ impl<T: Tree> Tree for Option<T> {
     }
 }
 
+/// Lets a transformed function return a `Result`.
+impl<T: Tree> Tree for crate::Result<T> {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        match self {
+            Ok(tree) => tree.walk(visitor),
+            Err(error) => visitor.failure(error),
+        }
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        if let Ok(tree) = self {
+            tree.walk_mut(visit);
+        }
+    }
+}
+
 impl<T: Tree + ?Sized> Tree for Box<T> {
     fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
         (**self).walk(visitor);

@@ -5,11 +5,11 @@ mod containers;
 use std::any::Any;
 use std::fmt::{self, Debug, Write};
 
-use crate::{Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// A value made of named tensors.
 ///
-/// Derive it for a struct or an enum. Tensors, `Option`, `Vec`, arrays, tuples, `Box` and maps with
+/// Derive it for a struct or an enum. Tensors, `Option`, `Result`, `Vec`, arrays, tuples, `Box` and maps with
 /// string keys already have it. A tensor's name is the path to it, joined by dots.
 ///
 /// | Attribute | The field is |
@@ -72,6 +72,16 @@ pub trait Tree {
         copy
     }
 
+    /// [Freezes](Tensor::frozen) the tensors whose names `is_frozen` accepts, and thaws the others.
+    fn freeze(&mut self, mut is_frozen: impl FnMut(&str) -> bool)
+    where
+        Self: Sized,
+    {
+        let flags: Vec<_> = self.named_tensors().iter().map(|(name, _)| is_frozen(name)).collect();
+        let mut flags = flags.into_iter();
+        self.walk_mut(&mut |tensor| *tensor = tensor.frozen(flags.next() == Some(true)));
+    }
+
     /// How many elements the tensors have together.
     fn element_count(&self) -> Result<usize> {
         self.tensors().into_iter().map(|tensor| tensor.count().size()).sum()
@@ -102,6 +112,8 @@ pub trait Visitor<'a> {
     fn tensor(&mut self, tensor: &'a Tensor);
     /// Meets a static field, or the name of an enum's variant.
     fn setting(&mut self, _setting: &'a dyn Setting) {}
+    /// Meets the `Err` of a `Result`.
+    fn failure(&mut self, _error: &Error) {}
     /// Goes down to a child.
     fn enter(&mut self, _key: Key<'a>) {}
     /// Comes back from a child.

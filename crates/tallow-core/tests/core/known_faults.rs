@@ -1,6 +1,6 @@
 //! Faults that other tensor libraries have shipped, each with the value that PyTorch or NumPy gives.
 
-use tallow::{AttentionOptions, DType, Tensor, s};
+use tallow::{AttentionOptions, DType, Tensor, grad, jvp, s, value_and_grad, vjp, vmap};
 
 use crate::support::{DEVICES, assert_near, counting, values};
 
@@ -73,4 +73,89 @@ fn comparisons_with_a_number_outside_the_dtype_are_right() {
     assert_eq!(bytes.eq(-1).to_vec(), Ok(vec![false, false]));
     assert_eq!(bytes.lt(300).to_vec(), Ok(vec![true, true]));
     assert_eq!(Tensor::new([u64::MAX, 1]).gt(2).to_vec(), Ok(vec![true, false]));
+}
+
+/// The gradient of `function`'s elements, weighted by `upstream`.
+fn pulled(function: impl FnOnce(&Tensor) -> Tensor, x: &Tensor, upstream: &Tensor) -> Tensor {
+    vjp(function, x).1.call(upstream)
+}
+
+#[test]
+fn a_fully_masked_query_has_a_zero_gradient() {
+    for device in DEVICES {
+        let k = counting(&[1, 1, 2, 2]).to_device(device);
+        let options = AttentionOptions::new().mask(&Tensor::new([[true, true], [false, false]]));
+        assert_near(&grad(|q| q.attention(&k, &(&k + 1), &options).sum(..), &k), &[0.88995, 0.88995, 0., 0.]);
+    }
+}
+
+#[test]
+fn the_gradient_of_a_gather_adds_at_repeated_indices() {
+    let gradient = pulled(|x| x.take(&Tensor::new([2, 0, 2, 2]), 0), &counting(&[3]), &(counting(&[4]) + 1));
+    assert_eq!(values(&gradient), [2., 0., 8.]);
+}
+
+#[test]
+fn fused_ops_pass_gradients() {
+    for device in DEVICES {
+        let first = |function: fn(&Tensor) -> Tensor| {
+            grad(|x| function(x).get(0, 0), &(counting(&[4]) + 1).to_device(device))
+        };
+        assert_near(&first(|x| x.rms_norm(None, 1e-5)), &[0.352977, -0.024343, -0.036515, -0.048686]);
+        assert_near(&first(|x| x.layer_norm(None, None, 1e-5)), &[0.268330, -0.357768, -0.089443, 0.178882]);
+        assert_near(&first(|x| x.softmax(0)), &[0.031031, -0.002794, -0.007594, -0.020643]);
+    }
+}
+
+#[test]
+fn nan_in_the_branch_not_taken_stays_out_of_the_gradient() {
+    let x = Tensor::new([0.0f32, 4.0]);
+    let other = Tensor::new([f32::NAN, f32::INFINITY]);
+    assert_eq!(values(&grad(|x| x.gt(0).select(x, &other).sum(..), &x)), [0., 1.]);
+    assert_eq!(values(&grad(|x| x.gt(0).select(x.gt(0).select(x, 1).sqrt(), 0).sum(..), &x)), [0., 0.25]);
+    assert_eq!(values(&grad(|(a, b)| a.pow(b).sum(..), &(x.zeros_like(), x)).0), [0., 0.]);
+}
+
+#[test]
+fn ties_have_the_same_derivative_in_both_modes() {
+    type Loss = fn(&Tensor) -> Tensor;
+    let cases: [(Loss, &[f32], &[f32]); 5] = [
+        (|x| x.max(..), &[3., 1., 3.], &[0.5, 0., 0.5]),
+        (|x| x.get(0, 0).maximum(x.get(0, 1)), &[2., 2.], &[0.5, 0.5]),
+        (|x| x.relu().sum(..), &[0.], &[0.]),
+        (|x| x.abs().sum(..), &[0.], &[0.]),
+        (|x| x.clip(0, 1).sum(..), &[0., 1., 2.], &[1., 1., 0.]),
+    ];
+    for (loss, x, expected) in cases {
+        let (x, places) = (Tensor::new(x), Tensor::arange(x.len()));
+        assert_eq!(values(&grad(loss, &x)), expected);
+        assert_eq!(values(&vmap(|place| jvp(loss, &x, &places.eq(place)).1, &places, 0, 0)), expected);
+    }
+}
+
+#[test]
+fn a_scatter_mapped_over_a_late_axis_writes_to_the_right_places() {
+    let add_to_row = |x: &Tensor| x.index_add(&Tensor::new([1]), Tensor::new([100, 200]), 0);
+    let expected = [0., 1., 2., 3., 4., 5., 106., 107., 108., 209., 210., 211.];
+    assert_eq!(values(&vmap(add_to_row, &counting(&[2, 2, 3]), 2, 2)), expected);
+}
+
+#[test]
+fn jvp_keeps_the_tangent_when_an_operand_is_constant() {
+    let (value, tangent) =
+        jvp(|x| x.lt(0).select(5, x.pow(3)), &Tensor::new([-1.0f32, 2.]), &Tensor::new([1.0f32, 1.]));
+    assert_eq!((values(&value), values(&tangent)), (vec![5., 8.], vec![0., 12.]));
+    let [point, direction] = [[3.0f32, 2.], [1., 2.]].map(|pair| pair.map(Tensor::new));
+    assert_near(&jvp(|[a, b]| a.pow(b), &point, &direction).1, &[25.775021]);
+}
+
+#[test]
+fn a_long_chain_differentiates_on_a_small_stack() {
+    let work = || {
+        let chain = |x: &Tensor| (0..200_000).fold(x.clone(), |x, _| x + 1);
+        let (value, slope) = value_and_grad(chain, &Tensor::new([0.5f32]));
+        (values(&slope), values(&value))
+    };
+    let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(work).unwrap();
+    assert_eq!(thread.join().unwrap(), (vec![1.0], vec![200_000.5]));
 }

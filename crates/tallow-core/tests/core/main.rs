@@ -11,4 +11,5 @@ mod properties;
 mod spans;
 mod support;
 mod table;
+mod transforms;
 mod trees;

@@ -134,6 +134,21 @@ fn gathers_and_joins() {
 }
 
 #[test]
+fn scatters_and_slice_updates() {
+    for_seeds(300, |sampler| {
+        let (mut shape, dtype) = (sampler.shape(1..=3), sampler.dtype());
+        let (x, axis) = (sampler.tensor(&shape, dtype), sampler.0.usize(..shape.len()));
+        let size = shape[axis];
+        shape[axis] = sampler.0.usize(..=size.min(5));
+        let (values, start) = (sampler.tensor(&shape, dtype), sampler.0.usize(..=size - shape[axis]));
+        agree(&[&x, &values], 0.0, |x| x[0].slice_update(axis, start, &x[1]));
+        let indices = sampler.filled(&shape, DType::I32, |rng| rng.usize(..size) as f64);
+        agree(&[&x, &indices, &values], 0.0, |x| x[0].put_along_axis(&x[1], &x[2], axis));
+        agree(&[&x, &indices, &values], 2.0, |x| x[0].scatter_add(&x[1], &x[2], axis));
+    });
+}
+
+#[test]
 fn matrix_products_and_their_epilogues() {
     for_seeds(300, |sampler| {
         let ([m, k, n], dtype) = ([(); 3].map(|()| sampler.size()), sampler.dtype());
@@ -193,8 +208,8 @@ fn sizes_that_use_the_pool() {
         let (x, row) = (sampler.tensor(&shape, dtype), sampler.tensor(&shape[1..], dtype));
         agree(&[&x, &row], 1.0, |x| (&x[0] + &x[1]).abs() * 2);
         agree(&[&x], 0.0, |x| Tensor::concat(&[x[0].t().contiguous(), x[0].t()], 1));
-        for axis in 0..2 {
-            let picks = sampler.filled(&[shape[axis]], DType::U32, |rng| rng.usize(..shape[axis]) as f64);
+        for (axis, size) in shape.into_iter().enumerate() {
+            let picks = sampler.filled(&[size], DType::U32, |rng| rng.usize(..size) as f64);
             agree(&[&x, &picks], 0.0, |x| x[0].take(&x[1], axis));
             agree(&[&x], 50.0, |x| x[0].sum(axis));
             agree(&[&x], 0.0, |x| x[0].argmax(axis));

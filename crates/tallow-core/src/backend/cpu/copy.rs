@@ -12,9 +12,15 @@ const BAND: usize = 16;
 
 /// The array in row-major order: itself if it already is, or else a copy.
 pub(crate) fn dense_copy(x: Array) -> Result<Array> {
-    if x.layout.dense_range().is_some() {
-        return Ok(x);
-    }
+    if x.layout.dense_range().is_some() { Ok(x) } else { copy(&x) }
+}
+
+/// The array in a row-major buffer that nothing else can see: itself if it already is, or else a copy.
+pub(super) fn writable(x: Array) -> Result<Array> {
+    if x.is_writable() { Ok(x) } else { copy(&x) }
+}
+
+fn copy(x: &Array) -> Result<Array> {
     let layout = x.layout.merged();
     with_word!(x.dtype, T => Array::build(x.dtype, x.shape(), |out: &mut [T]| match layout.strides[..] {
         [.., 1, stride] if stride.unsigned_abs() >= BAND => copy_transposed(x.data(), &layout, out),

@@ -7,6 +7,7 @@ mod gather;
 mod lanes;
 mod matmul;
 mod reduce;
+mod scatter;
 
 use tallow_kernels::pool;
 
@@ -40,6 +41,8 @@ impl Backend for Cpu {
             Primitive::View(view) => run_view(view, inputs.remove(0), shape),
             Primitive::Concat(concat) => copy::concat(inputs, concat.axis, shape),
             Primitive::Gather(gather) => gather::gather(*gather, &inputs[0], &inputs[1]),
+            Primitive::SliceUpdate(update) => scatter::slice_update(update, inputs),
+            Primitive::Scatter(scatter) => scatter::scatter(*scatter, inputs),
             Primitive::Matmul(_) => matmul::matmul(inputs, kernel.epilogue, shape),
             Primitive::Fused(fused) => fused::run(fused, inputs),
         }
@@ -70,7 +73,7 @@ fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
                 !matches!(function, Add | Sub | Mul | Eq | Ne | And | Or | Xor | Shl)
             }
             Primitive::Cast(cast) => cast.0.is_float(),
-            Primitive::Gather(_) => inputs[1].dtype == DType::U64,
+            Primitive::Gather(_) | Primitive::Scatter(_) => inputs[1].dtype == DType::U64,
             Primitive::Unary(_) | Primitive::Reduce(_) => true,
             _ => false,
         }
@@ -78,7 +81,7 @@ fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
 
 fn run_identity(identity: Identity, x: Array) -> Result<Array> {
     match identity {
-        Identity::Transfer => Ok(x),
+        Identity::Alias | Identity::Transfer(_) | Identity::StopGradient | Identity::Barrier => Ok(x),
         Identity::Contiguous => dense_copy(x),
         Identity::Weight => {
             x.buffer.mark_as_weight();

@@ -1,8 +1,10 @@
 //! What is checked of every row's values.
 
-use tallow::Tensor;
+use tallow::{Device, Tensor, eval};
 
+use super::derivatives::backward;
 use super::{Case, cases};
+use crate::support::recorder::kernels;
 use crate::support::samples::Sampler;
 use crate::support::{DEVICES, difference, tolerance};
 
@@ -40,4 +42,29 @@ fn views_give_what_contiguous_copies_give() {
             differences(&(case.function)(&views), &case.outputs)
         });
     }
+}
+
+#[test]
+fn every_primitive_has_a_row() {
+    let ran = kernels(|| {
+        for case in cases() {
+            let moved: Vec<_> = case.inputs.iter().map(|input| input.to_device(Device::Reference)).collect();
+            eval(&((case.function)(&moved), (case.function)(&case.inputs))).unwrap();
+            eval(&backward(&case.function, &case.inputs)).unwrap();
+        }
+    });
+    // Read from the source, so that a new primitive can't be left off a list.
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/primitive")).unwrap();
+    let source: String = folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let bodies = source
+        .split("fn name(&self) -> &'static str {")
+        .skip(1)
+        .map(|rest| rest.split("\n    }").next().unwrap());
+    let names: Vec<_> = bodies.flat_map(|body| body.split('"').skip(1).step_by(2)).collect();
+    let never_ran: Vec<_> = names.iter().filter(|&name| !ran.iter().any(|op| op == name)).collect();
+    // A pullback is only ever transposed, and a size is a primitive only while it is a name.
+    assert!(
+        names.len() > 70 && never_ran.iter().all(|&&name| name == "pullback" || name == "size"),
+        "{never_ran:?}"
+    );
 }

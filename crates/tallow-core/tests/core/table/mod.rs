@@ -1,7 +1,9 @@
 //! The op table. An op is one row here and one in `scripts/fixtures/ops`, which makes its inputs and its
-//! expected values with PyTorch. Every check in `checks` then runs on it.
+//! expected values with PyTorch. Every check in `checks`, `derivatives` and `batching` then runs on it.
 
+mod batching;
 mod checks;
+mod derivatives;
 
 use serde::Deserialize;
 use tallow::{DType, Tensor, Tree};
@@ -32,6 +34,7 @@ groups! {
     arrays,
     elementwise,
     products,
+    updates,
 }
 
 pub struct Row {
@@ -46,6 +49,8 @@ fn outputs(tree: impl Tree) -> Vec<Tensor> {
 /// A row with one set of inputs, and what PyTorch made of them.
 struct Case {
     label: String,
+    /// Whether the inputs are away from ties, kinks and infinities.
+    smooth: bool,
     function: fn(&[Tensor]) -> Vec<Tensor>,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
@@ -54,6 +59,7 @@ struct Case {
 #[derive(Deserialize)]
 struct StoredCase {
     row: String,
+    smooth: bool,
     inputs: Vec<StoredTensor>,
     outputs: Vec<StoredTensor>,
 }
@@ -92,6 +98,7 @@ fn cases() -> Vec<Case> {
                 rows.iter().find(|row| row.name == case.row).unwrap_or_else(|| panic!("no row {}", case.row));
             cases.push(Case {
                 label: format!("{} (fixture line {})", row.name, line + 1),
+                smooth: case.smooth,
                 function: row.function,
                 inputs: case.inputs.iter().map(StoredTensor::load).collect(),
                 outputs: case.outputs.iter().map(StoredTensor::load).collect(),

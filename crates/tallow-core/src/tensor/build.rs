@@ -1,0 +1,115 @@
+//! Making nodes.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Backlog, Call, Node, Recipe};
+use crate::array::Array;
+use crate::primitive::{Identity, Multi, Operation, Primitive};
+use crate::shape::Spec;
+use crate::trace::{Entry, Traces};
+use crate::{DType, Device, Error, Result, Tensor, layer};
+
+impl Tensor {
+    /// The node that applies `primitive` to `inputs`, or the first error among them.
+    #[inline]
+    pub(crate) fn apply(primitive: impl Into<Primitive>, inputs: &[&Tensor]) -> Result<Tensor> {
+        Tensor::apply_with(primitive.into(), inputs, |_| ())
+    }
+
+    /// Like `apply`, letting `adjust` change the node before anything else sees it.
+    pub(crate) fn apply_with(
+        primitive: Primitive,
+        inputs: &[&Tensor],
+        adjust: impl FnOnce(&mut Node),
+    ) -> Result<Tensor> {
+        let spec = primitive.infer(&specs_of(inputs)?)?;
+        let traces = Traces::of(inputs)?;
+        let recipe = Recipe::new(Operation::One(primitive), inputs);
+        let recorded = (!traces.is_empty()).then(|| (traces.clone(), recipe.clone()));
+        let mut node = Node::pending(spec, traces, recipe);
+        adjust(&mut node);
+        let tensor = Tensor(Arc::new(node));
+        match recorded {
+            Some((traces, recipe)) => traces.record(&Entry { recipe, outputs: smallvec![tensor.clone()] }),
+            None => tensor.limit_backlog(),
+        }
+        Ok(tensor)
+    }
+
+    /// Applies a primitive with several outputs. One hidden node computes them all, and each output picks its own.
+    pub(crate) fn apply_several(primitive: impl Into<Multi>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        let primitive = primitive.into();
+        let specs = primitive.infer(&specs_of(inputs)?)?;
+        let (traces, recipe) = (Traces::of(inputs)?, Recipe::new(Operation::Several(primitive), inputs));
+        let nothing = Spec { shape: Default::default(), dtype: DType::Bool };
+        let all = Tensor(Arc::new(Node::pending(nothing, traces.clone(), recipe.clone())));
+        let output = |(index, spec)| {
+            Tensor(Arc::new(Node::pending(
+                spec,
+                traces.clone(),
+                Recipe::new(Operation::Output(index), &[&all]),
+            )))
+        };
+        let outputs: Vec<_> = specs.into_iter().enumerate().map(output).collect();
+        traces.record(&Entry { recipe, outputs: outputs[..].into() });
+        outputs.iter().for_each(Tensor::limit_backlog);
+        Ok(outputs)
+    }
+
+    #[inline]
+    fn limit_backlog(&self) {
+        if self.0.backlog().is_some_and(Backlog::is_full) && self.0.traces.is_empty() {
+            // A failure stays in the node, for whoever reads it.
+            let _ = self.eval();
+        }
+    }
+
+    pub(crate) fn computed(array: Array, device: Device) -> Tensor {
+        let spec =
+            Spec { shape: array.shape().iter().map(|&size| size.into()).collect(), dtype: array.dtype };
+        Tensor(Arc::new(Node::computed(spec, device, array)))
+    }
+
+    /// A tracer with no value, which stands in for `source`.
+    pub(crate) fn placeholder(spec: Spec, source: &Tensor, traces: Traces) -> Tensor {
+        let mut node = Node::unreadable(spec, source.device(), traces);
+        node.is_frozen = source.0.is_frozen;
+        Tensor(Arc::new(node))
+    }
+}
+
+/// A tensor that carries `error`, so that a layer can report a mistake as the ops do.
+impl From<Error> for Tensor {
+    #[cold]
+    fn from(error: Error) -> Tensor {
+        Tensor(Arc::new(Node::failed(error)))
+    }
+}
+
+#[inline]
+fn specs_of<'a>(inputs: &[&'a Tensor]) -> Result<SmallVec<[&'a Spec; 4]>> {
+    let mut specs = SmallVec::new();
+    for input in inputs {
+        specs.push(input.spec()?);
+    }
+    Ok(specs)
+}
+
+impl Recipe {
+    #[inline]
+    fn new(operation: Operation, inputs: &[&Tensor]) -> Recipe {
+        let mut handles = SmallVec::new();
+        inputs.iter().for_each(|&input| handles.push(input.clone()));
+        Recipe { operation, inputs: handles, call: Call::current(), layer: layer::current() }
+    }
+
+    #[inline]
+    pub(super) fn device(&self) -> Device {
+        match self.operation {
+            Operation::One(Primitive::Identity(Identity::Transfer(device))) => device,
+            _ => self.inputs.iter().fold(Device::Cpu, |device, input| device.meet(input.device())),
+        }
+    }
+}
