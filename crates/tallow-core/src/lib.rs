@@ -28,24 +28,31 @@ mod trace;
 mod transform;
 mod tree;
 
-pub use axes::{Axes, Axis, Keep, keep};
-pub use backend::{Device, check_environment};
-pub use dim::Dim;
-pub use dtype::DType;
-pub use element::{Element, Nested};
-pub use error::{Error, ErrorKind, Result};
-pub use eval::eval;
-pub use half::{bf16, f16};
-pub use layer::LayerPath;
-pub use ops::{AttentionOptions, Ellipsis, Index, NewAxis, Number, Operand};
-pub use shape::IntoShape;
-pub use tallow_derive::Tree;
-pub use tensor::Tensor;
-pub use transform::{
-    CustomOp, MappedAxes, Pullback, checkpoint, custom_jvp, custom_vjp, grad, hessian, hessian_blocks,
-    jacobian, jacobian_blocks, jvp, value_and_grad, vjp, vmap,
-};
-pub use tree::Tree;
+pub use api::*;
+
+/// Everything here is re-exported by `tallow`, and so promised to users.
+pub mod api {
+    pub use crate::axes::{Axes, Axis, Keep, keep};
+    pub use crate::backend::{Device, check_environment};
+    pub use crate::dim::Dim;
+    pub use crate::dtype::DType;
+    pub use crate::element::{Element, Nested};
+    pub use crate::error::{Error, ErrorKind, Result};
+    pub use crate::eval::eval;
+    pub use crate::layer::LayerPath;
+    #[allow(unused_imports)]
+    pub use crate::ops::spatial::*;
+    pub use crate::ops::{AttentionOptions, Ellipsis, Index, NewAxis, Number, Operand};
+    pub use crate::shape::IntoShape;
+    pub use crate::tensor::Tensor;
+    pub use crate::transform::{
+        CustomOp, MappedAxes, Pullback, checkpoint, custom_jvp, custom_vjp, grad, hessian, hessian_blocks,
+        jacobian, jacobian_blocks, jvp, value_and_grad, vjp, vmap,
+    };
+    pub use crate::tree::Tree;
+    pub use half::{bf16, f16};
+    pub use tallow_derive::Tree;
+}
 
 /// What the other Tallow crates need and users don't. It may change in any release.
 #[doc(hidden)]

@@ -8,5 +8,9 @@ extern crate tallow_core as tallow;
 mod layers;
 mod weights;
 
+pub mod data;
+pub mod optim;
+pub mod train;
+
 pub use layers::{Embedding, LayerNorm, Linear, RmsNorm};
 pub use weights::Weights;

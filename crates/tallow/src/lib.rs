@@ -15,11 +15,8 @@
 
 #[doc(hidden)]
 pub use tallow_core::__macros;
-pub use tallow_core::{
-    AttentionOptions, Axes, Axis, DType, Device, Dim, Element, Ellipsis, Error, ErrorKind, Index, IntoShape,
-    Keep, LayerPath, Nested, NewAxis, Number, Operand, Result, Tensor, Tree, bf16, check_environment, eval,
-    f16, keep, layer_span, s,
-};
+pub use tallow_core::api::*;
+pub use tallow_core::{layer_span, s};
 #[cfg(feature = "models")]
 pub use tallow_models::{Embedder, Reranker, TextClassifier, TokenClassifier};
 
@@ -44,6 +41,7 @@ pub mod nn {
 pub mod prelude {
     pub use crate::nn::{Embedding, LayerNorm, Linear, RmsNorm, Weights};
     pub use crate::{
-        AttentionOptions, DType, Device, Dim, Ellipsis, NewAxis, Result, Tensor, Tree, eval, keep, s,
+        AttentionOptions, DType, Device, Dim, Ellipsis, NewAxis, Result, Tensor, Tree, eval, grad, jvp, keep,
+        s, value_and_grad, vjp, vmap,
     };
 }

@@ -12,6 +12,7 @@ mod operators;
 mod product;
 mod reduce;
 mod shape;
+pub mod spatial;
 mod storage;
 mod update;
 

@@ -35,6 +35,7 @@ pub(crate) use source::Source;
 pub(crate) use unary::{Cast, Unary};
 pub(crate) use view::View;
 
+use self::spatial::Spatial;
 use crate::shape::Spec;
 use crate::{Result, Tensor};
 
@@ -83,6 +84,9 @@ macro_rules! families {
     };
 }
 
+// Declared here so that it can use the macro above.
+pub(crate) mod spatial;
+
 families! {
     /// A primitive with one output. Its families implement [`Rules`].
     Primitive:
@@ -99,6 +103,7 @@ families! {
         Gather,
         Scatter,
         Matmul,
+        Spatial,
         Fused;
     {
         fn name() -> &'static str;

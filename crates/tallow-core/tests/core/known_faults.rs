@@ -146,7 +146,7 @@ fn jvp_keeps_the_tangent_when_an_operand_is_constant() {
         jvp(|x| x.lt(0).select(5, x.pow(3)), &Tensor::new([-1.0f32, 2.]), &Tensor::new([1.0f32, 1.]));
     assert_eq!((values(&value), values(&tangent)), (vec![5., 8.], vec![0., 12.]));
     let [point, direction] = [[3.0f32, 2.], [1., 2.]].map(|pair| pair.map(Tensor::new));
-    assert_near(&jvp(|[a, b]| a.pow(b), &point, &direction).1, &[25.775021]);
+    assert_near(&jvp(|[a, b]| a.pow(b), &point, &direction).1, &[25.775_02]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod printing;
 mod processes;
 mod properties;
 mod spans;
+mod spatial;
 mod support;
 mod table;
 mod transforms;

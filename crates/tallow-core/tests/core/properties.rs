@@ -1,23 +1,9 @@
 //! The tuned back end against the reference one, over random shapes, views and dtypes.
 
-use tallow::{AttentionOptions, DType, Device, Index, Tensor, keep};
+use tallow::{AttentionOptions, DType, Index, Tensor, keep};
 
+use crate::support::agree;
 use crate::support::samples::{Sampler, for_seeds};
-use crate::support::{difference, tolerance};
-
-/// Asserts that both back ends give the same values, or the same error. `floor` is the size of the terms
-/// that may cancel in a result.
-#[track_caller]
-fn agree(inputs: &[&Tensor], floor: f64, function: impl Fn(&[Tensor]) -> Tensor) {
-    let on = |device| function(&inputs.iter().map(|input| input.to_device(device)).collect::<Vec<_>>());
-    let (actual, expected) = (on(Device::Cpu), on(Device::Reference));
-    if let Err(error) = expected.eval() {
-        return assert_eq!(actual.eval(), Err(error));
-    }
-    if let Some(difference) = difference(&actual, &expected, tolerance(expected.dtype()), floor) {
-        panic!("{difference}\nfrom {inputs:.7?}");
-    }
-}
 
 fn some_axes(sampler: &mut Sampler, rank: usize) -> Vec<usize> {
     (0..rank).filter(|_| sampler.0.bool()).collect()

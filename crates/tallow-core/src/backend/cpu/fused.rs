@@ -7,7 +7,7 @@ use super::dense_copy;
 use super::elementwise::cast;
 use crate::array::Array;
 use crate::backend::Inputs;
-use crate::primitive::{Attention, Fused};
+use crate::primitive::{Attention, Backward, Fused};
 use crate::{DType, Result};
 
 pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
@@ -24,6 +24,11 @@ pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
         Fused::Attention(options) => attend(&options, inputs),
     };
     cast(result?, dtype)
+}
+
+/// The backward pass by a kernel of its own, where there is one.
+pub(super) fn backward(_: &Backward, _: &mut Inputs) -> Option<Result<Vec<Array>>> {
+    None
 }
 
 /// Runs a row kernel, in place if the first input has no other owner.

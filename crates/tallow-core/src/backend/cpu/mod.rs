@@ -8,13 +8,14 @@ mod lanes;
 mod matmul;
 mod reduce;
 mod scatter;
+mod spatial;
 
 use tallow_kernels::pool;
 
 use super::reference::Reference;
 use super::{Backend, Inputs, Kernel, Stage};
 use crate::array::Array;
-use crate::primitive::{Fused, Identity, Primitive, Source, View};
+use crate::primitive::{Fused, Identity, Multi, Primitive, Source, View};
 use crate::{DType, Result};
 pub(crate) use copy::dense_copy;
 
@@ -44,7 +45,15 @@ impl Backend for Cpu {
             Primitive::SliceUpdate(update) => scatter::slice_update(update, inputs),
             Primitive::Scatter(scatter) => scatter::scatter(*scatter, inputs),
             Primitive::Matmul(_) => matmul::matmul(inputs, kernel.epilogue, shape),
+            Primitive::Spatial(spatial) => spatial::run(spatial, kernel, inputs),
             Primitive::Fused(fused) => fused::run(fused, inputs),
+        }
+    }
+
+    fn run_several(&self, primitive: &Multi, inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+        match primitive {
+            Multi::Backward(backward) => fused::backward(backward, inputs),
+            _ => None,
         }
     }
 

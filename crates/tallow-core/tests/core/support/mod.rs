@@ -49,3 +49,17 @@ pub fn assert_near(actual: &Tensor, expected: &[f32]) {
         panic!("{difference}");
     }
 }
+
+/// Asserts that both back ends give the same values, or the same error. `floor` is the size of the terms
+/// that may cancel in a result.
+#[track_caller]
+pub fn agree(inputs: &[&Tensor], floor: f64, function: impl Fn(&[Tensor]) -> Tensor) {
+    let on = |device| function(&inputs.iter().map(|input| input.to_device(device)).collect::<Vec<_>>());
+    let (actual, expected) = (on(Device::Cpu), on(Device::Reference));
+    if let Err(error) = expected.eval() {
+        return assert_eq!(actual.eval(), Err(error));
+    }
+    if let Some(difference) = difference(&actual, &expected, tolerance(expected.dtype()), floor) {
+        panic!("{difference}\nfrom {inputs:.7?}");
+    }
+}

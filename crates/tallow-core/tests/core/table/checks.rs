@@ -54,8 +54,7 @@ fn every_primitive_has_a_row() {
         }
     });
     // Read from the source, so that a new primitive can't be left off a list.
-    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/primitive")).unwrap();
-    let source: String = folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let source = read_all(concat!(env!("CARGO_MANIFEST_DIR"), "/src/primitive").as_ref());
     let bodies = source
         .split("fn name(&self) -> &'static str {")
         .skip(1)
@@ -67,4 +66,11 @@ fn every_primitive_has_a_row() {
         names.len() > 70 && never_ran.iter().all(|&&name| name == "pullback" || name == "size"),
         "{never_ran:?}"
     );
+}
+
+fn read_all(path: &std::path::Path) -> String {
+    match path.read_dir() {
+        Ok(entries) => entries.map(|entry| read_all(&entry.unwrap().path())).collect(),
+        Err(_) => std::fs::read_to_string(path).unwrap(),
+    }
 }

@@ -34,6 +34,7 @@ groups! {
     arrays,
     elementwise,
     products,
+    spatial,
     updates,
 }
 

@@ -3,6 +3,8 @@
 //! It computes in `f64` and `i128`, rounds once, and copies even for views, so it shares no index
 //! arithmetic with the tuned back end.
 
+mod spatial;
+
 use super::{Backend, Inputs, Kernel};
 use crate::Result;
 use crate::array::Array;
@@ -80,6 +82,7 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
                 binary(Binary::Add, sum, binary(Binary::Mul, a, b))
             })
         }
+        Primitive::Spatial(spatial) => spatial::element(spatial, kernel, inputs, index)?,
         Primitive::Fused(_) => unreachable!("fused primitives reach this back end decomposed"),
     })
 }

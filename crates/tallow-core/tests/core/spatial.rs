@@ -1,0 +1,1 @@
+//! Convolution, pooling and the backward kernels against the reference back end.

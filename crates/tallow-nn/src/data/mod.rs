@@ -1,0 +1,1 @@
+//! Datasets, and shuffled batches of them.

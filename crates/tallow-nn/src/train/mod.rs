@@ -1,0 +1,1 @@
+//! A training loop with metrics, logs and checkpoints.
