@@ -1,0 +1,246 @@
+#!/usr/bin/env python3
+"""Times the Python peers on the workloads of docs/performance.md, one JSON line each.
+
+Usage: peers.py [GROUP ...]   (no group: all). Each peer runs in a process of its own,
+so that one peer's spinning threads never slow another.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+THREADS = len(os.sched_getaffinity(0))
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+rng = np.random.default_rng(0)
+
+
+def report(workload: str, peer: str, run: Callable[[], object], seconds: float = 2.5) -> None:
+    run(), run()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    ms = round(statistics.median(times) * 1e3, 3)
+    print(json.dumps({"workload": workload, "peer": peer, "ms": ms}), flush=True)
+
+
+def normal(*shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, dtype=np.float32)
+
+
+def inference(_: str, peer: str) -> None:
+    """Runs MiniLM in PyTorch, or exported to ONNX Runtime or OpenVINO, all in f32."""
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+    net = transformers.AutoModel.from_pretrained(MINILM)
+    inputs = {"embed-query": torch.full((1, 12), 2000), "embed-batch": torch.full((32, 128), 2000)}
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.net = net
+
+        def forward(self, x: torch.Tensor) -> torch.Tensor:
+            return self.net(x)[0]
+
+    model = FirstOutput().eval()
+    for name, x in inputs.items():
+        if peer == "torch":
+            report(name, peer, partial(model, x))
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/model.onnx"
+            torch.onnx.export(model, (x,), path, input_names=["x"], verbose=False)
+            if peer == "onnxruntime":
+                import onnxruntime
+
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = THREADS
+                session = onnxruntime.InferenceSession(path, options)
+                report(name, peer, partial(session.run, None, {"x": x.numpy()}))
+            else:
+                import openvino
+
+                hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+                request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
+                report(name, peer, partial(request.infer, {0: x.numpy()}, share_outputs=True))
+
+
+def corpus(_: str, peer: str) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    entries = Path("/usr/share/games/fortunes/literature").read_text().split("\n%\n")
+    lines = [" ".join(entry.split()) for entry in entries if entry.strip()]
+    model = SentenceTransformer(MINILM, device="cpu")
+    report("embed-corpus", peer, lambda: model.encode(lines))
+
+
+def torch_training(peer: str) -> None:
+    import torch
+    from torch import nn
+    from torch.nn import functional as F
+
+    wrap = torch.compile if peer == "torch.compile" else lambda f: f
+
+    def train(name: str, net: nn.Module, x: torch.Tensor, y: torch.Tensor) -> None:
+        optimizer = torch.optim.AdamW(net.parameters(), fused=True)
+        loss = wrap(lambda: F.cross_entropy(net(x).flatten(0, -2), y.flatten()))
+
+        def step() -> None:
+            optimizer.zero_grad()
+            loss().backward()
+            optimizer.step()
+
+        report(name, peer, step)
+
+    cnn = nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
+        nn.Flatten(), nn.Linear(3136, 128), nn.ReLU(), nn.Linear(128, 10),
+    ).to(memory_format=torch.channels_last)  # fmt: skip
+    train("train-cnn", cnn, torch.randn(128, 1, 28, 28), torch.randint(10, (128,)))
+
+    class Gpt(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.tokens, self.positions = nn.Embedding(256, 128), nn.Parameter(torch.zeros(128, 128))
+            self.blocks = nn.ModuleList(
+                nn.TransformerEncoderLayer(128, 4, 512, 0.0, "gelu", batch_first=True, norm_first=True)
+                for _ in range(4)
+            )
+            self.head = nn.Sequential(nn.LayerNorm(128), nn.Linear(128, 256))
+            self.mask = nn.Transformer.generate_square_subsequent_mask(128)
+
+        def forward(self, ids: torch.Tensor) -> torch.Tensor:
+            x = self.tokens(ids) + self.positions
+            for block in self.blocks:
+                x = block(x, self.mask, is_causal=True)
+            return self.head(x)
+
+    train("train-gpt", Gpt(), torch.randint(256, (16, 128)), torch.randint(256, (16, 128)))
+    mlp = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 4))
+    train("train-tiny", mlp, torch.randn(32, 16), torch.randint(4, (32,)))
+
+
+def jax_training() -> None:
+    import jax
+    import jax.numpy as jnp
+
+    def train(name: str, net: Callable, shapes: list[tuple[int, ...]], x: np.ndarray) -> None:
+        labels = jnp.zeros((len(x), 1), jnp.int32)
+
+        def loss(params: list, x: jax.Array) -> jax.Array:
+            return -jnp.take_along_axis(jax.nn.log_softmax(net(params, x)), labels, 1).mean()
+
+        def adamw(state: list, x: jax.Array) -> list:
+            grads = jax.grad(loss)([p for p, _, _ in state], x)
+            moments = [
+                (p, 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g) for (p, m, v), g in zip(state, grads)
+            ]
+            return [(p * (1 - 1e-5) - 1e-3 * m / (jnp.sqrt(v) + 1e-8), m, v) for p, m, v in moments]
+
+        step, batch = jax.jit(adamw), jnp.asarray(x)
+        state = [(jnp.asarray(normal(*s) * 0.05), jnp.zeros(s), jnp.zeros(s)) for s in shapes]
+        report(name, "jax", lambda: jax.block_until_ready(step(state, batch)))
+
+    def cnn(p: list, x: jax.Array) -> jax.Array:
+        for w, b in (p[0:2], p[2:4]):
+            x = jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+            x = jax.lax.reduce_window(
+                jax.nn.relu(x + b), -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID"
+            )
+        return jax.nn.relu(x.reshape(len(x), -1) @ p[4] + p[5]) @ p[6] + p[7]
+
+    def mlp(p: list, x: jax.Array) -> jax.Array:
+        return jnp.tanh(jnp.tanh(x @ p[0] + p[1]) @ p[2] + p[3]) @ p[4] + p[5]
+
+    shapes = [(3, 3, 1, 32), (32,), (3, 3, 32, 64), (64,), (3136, 128), (128,), (128, 10), (10,)]
+    train("train-cnn", cnn, shapes, normal(128, 28, 28, 1))
+    train("train-tiny", mlp, [(16, 64), (64,), (64, 64), (64,), (64, 4), (4,)], normal(32, 16))
+
+
+def training(_: str, peer: str) -> None:
+    jax_training() if peer == "jax" else torch_training(peer)
+
+
+def arrays(_: str, peer: str) -> None:
+    """The same array programs in each peer, each under the peer's own compiler."""
+    if peer == "jax":
+        import jax
+        import jax.numpy as xp
+
+        array, jit, done, vmap, grad = xp.asarray, jax.jit, jax.block_until_ready, jax.vmap, jax.grad
+    elif peer == "mlx":
+        import mlx.core as xp
+
+        array, jit, done, vmap, grad = xp.array, xp.compile, xp.eval, xp.vmap, xp.grad
+    else:
+        import torch as xp
+
+        array, done, vmap, grad = xp.from_numpy, lambda x: x, xp.func.vmap, xp.func.grad
+        jit = xp.compile if peer == "torch.compile" else lambda f: f
+
+    a = array(normal(1024, 1024))
+    report("sgemm-1024", peer, lambda: done(a @ a))
+    x, y = array(normal(4096, 1024)), array(normal(4096, 1024))
+    fused = jit(lambda x, y: 0.5 * x * (1 + xp.tanh(0.7978846 * (x + 0.044715 * x * x * x))) * y + y)
+    report("fused-map", peer, lambda: done(fused(x, y)))
+    weights, batch = [array(normal(256, 128) * 0.05), array(normal(128, 10) * 0.05)], array(normal(128, 256))
+    per_example = jit(vmap(grad(lambda w, x: ((xp.tanh(x @ w[0]) @ w[1]) ** 2).sum()), (None, 0)))
+    report("per-example-grad", peer, lambda: done(per_example(weights, batch)))
+    small = array(normal(16))
+
+    def chain() -> None:
+        value = small
+        for _ in range(1000):
+            value = value + small
+        done(value)
+
+    if peer != "torch.compile":
+        report("small-ops-1000", peer, chain)
+
+
+def cold_start(_: str, peer: str) -> None:
+    """A new process loads the cached model and embeds one text."""
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(
+        "Xenova/all-MiniLM-L6-v2", allow_patterns=["tokenizer.json", "onnx/model.onnx"]
+    )
+    program = f"""
+import numpy, onnxruntime, tokenizers
+ids = numpy.array([tokenizers.Tokenizer.from_file("{folder}/tokenizer.json").encode("a cat").ids[:4]])
+feed = dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0)
+onnxruntime.InferenceSession("{folder}/onnx/model.onnx").run(None, feed)
+"""
+    report("cold-start", peer, lambda: subprocess.run([sys.executable, "-c", program], check=True))
+
+
+ENGINES = ["torch", "onnxruntime", "openvino"]
+GROUPS = {
+    "arrays": (arrays, ["torch", "torch.compile", "jax", "mlx"]),
+    "embed": (inference, ENGINES),
+    "corpus": (corpus, ["sentence-transformers"]),
+    "start": (cold_start, ["onnxruntime"]),
+    "training": (training, ["torch", "torch.compile", "jax"]),
+}
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        GROUPS[sys.argv[2]][0](sys.argv[2], sys.argv[3])
+    else:
+        for group in sys.argv[1:] or GROUPS:
+            for name in GROUPS[group][1]:
+                subprocess.run([sys.executable, __file__, "--one", group, name], check=True)

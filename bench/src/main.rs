@@ -1,0 +1,64 @@
+//! `tallow-bench WORKLOAD [FILE]` times one workload through the public API, and prints a line of JSON.
+
+#![forbid(unsafe_code)]
+
+mod arrays;
+mod embedding;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use tallow::{Error, ErrorKind, Result};
+
+/// One timed run.
+type Run = Box<dyn FnMut() -> Result<()>>;
+
+/// Prepares a workload, untimed, from the file that it was given if it takes one.
+type Workload = fn(Option<&Path>) -> Result<Run>;
+
+const WORKLOADS: &[(&str, Workload)] = &[
+    ("sgemm-1024", |_| arrays::sgemm()),
+    ("small-ops-1000", |_| arrays::small_ops()),
+    ("embed-query", |_| embedding::forward(1, 12)),
+    ("embed-batch", |_| embedding::forward(32, 128)),
+    ("embed-corpus", embedding::corpus),
+    ("cold-start", |_| embedding::cold_start()),
+];
+
+/// The median of at least three runs and 2.5 seconds, after two to warm up, as the peers are timed.
+fn median_time(mut run: Run) -> Result<Duration> {
+    run()?;
+    run()?;
+    let (mut times, mut total) = (Vec::new(), Duration::ZERO);
+    while times.len() < 3 || total.as_secs_f64() < 2.5 {
+        let start = Instant::now();
+        run()?;
+        times.push(start.elapsed());
+        total += times[times.len() - 1];
+    }
+    times.sort();
+    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2)
+}
+
+fn bench() -> Result<()> {
+    tallow::check_environment()?;
+    let mut arguments = std::env::args_os().skip(1);
+    let (name, file) = (arguments.next().unwrap_or_default(), arguments.next());
+    if name == embedding::ONE_TEXT {
+        return embedding::one_text();
+    }
+    let Some((name, prepare)) = WORKLOADS.iter().find(|(known, _)| name == *known) else {
+        let names: Vec<_> = WORKLOADS.iter().map(|(name, _)| *name).collect();
+        let usage =
+            format!("usage: tallow-bench WORKLOAD [FILE], where WORKLOAD is one of {}", names.join(", "));
+        return Err(Error::new(ErrorKind::InvalidInput, usage));
+    };
+    let milliseconds = median_time(prepare(file.as_deref().map(Path::new))?)?.as_secs_f64() * 1e3;
+    println!(r#"{{"workload": "{name}", "peer": "tallow", "ms": {milliseconds:.3}}}"#);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    bench().inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
