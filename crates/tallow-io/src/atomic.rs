@@ -30,10 +30,10 @@ impl AtomicFile {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(Error::new(ErrorKind::InvalidInput, "not a regular file").context(path.display()));
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let (folder, prefix) = drafts_of(&path);
         // Opened by hand, because tempfile's own files are private to their owner whatever the umask.
         let draft = tempfile::Builder::new()
-            .prefix(".tallow-")
+            .prefix(&prefix)
             .make_in(folder, |draft| fs::File::create_new(draft))
             .and_then(|draft| {
                 old.map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions()))?;
@@ -41,6 +41,22 @@ impl AtomicFile {
             })
             .map_err(|cause| Error::io(&path, cause))?;
         Ok(Self { draft: BufWriter::new(draft), path })
+    }
+
+    /// Deletes the drafts of `path` that killed processes left. Nothing else may be writing `path`.
+    pub fn remove_drafts(path: impl AsRef<Path>) -> Result<()> {
+        let path = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().to_owned());
+        let (folder, prefix) = drafts_of(&path);
+        let remove = || {
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                if entry.file_name().to_string_lossy().starts_with(&prefix) {
+                    fs::remove_file(entry.path())?;
+                }
+            }
+            Ok(())
+        };
+        remove().map_err(|cause| Error::io(folder, cause))
     }
 
     /// Where the file goes.
@@ -74,6 +90,13 @@ impl Seek for AtomicFile {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.draft.seek(position)
     }
+}
+
+/// The folder of a file's drafts, and how their names start.
+fn drafts_of(path: &Path) -> (&Path, String) {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Cut short, so that a draft's name is within the system's limit whenever the file's is.
+    (folder, format!(".tallow-{:.48}-", path.file_name().unwrap_or_default().to_string_lossy()))
 }
 
 /// Writes `bytes` to `path` in one step, making its folder if need be.

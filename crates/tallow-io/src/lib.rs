@@ -15,5 +15,8 @@ pub use files::ModelFiles;
 #[cfg(feature = "hub")]
 pub use hub::{Hub, Progress};
 pub use npy::NpyWriter;
-pub use safetensors::read_safetensors;
+pub use safetensors::{
+    load_safetensors, read_safetensors, read_safetensors_metadata, save_safetensors,
+    save_safetensors_with_metadata,
+};
 pub use source::ModelSource;

@@ -5,6 +5,7 @@ mod formats;
 mod hub;
 #[cfg(feature = "hub")]
 mod mock_hub;
+mod saving;
 mod sources;
 
 use std::fmt::Debug;
