@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::error::bail;
+use crate::error::{bail, ensure};
 use crate::{Error, Result};
 
 /// The type of a tensor's elements.
@@ -37,13 +37,15 @@ pub enum DType {
     F32,
     /// IEEE double precision.
     F64,
+    /// A complex number of two `f32`.
+    C64,
 }
 
 use DType::*;
 
 impl DType {
     /// Every dtype.
-    pub const ALL: &[DType] = &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
+    pub const ALL: &[DType] = &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64];
 
     /// The bytes that one element takes.
     pub const fn size(self) -> usize {
@@ -51,7 +53,7 @@ impl DType {
             Bool | U8 | I8 => 1,
             U16 | I16 | F16 | BF16 => 2,
             U32 | I32 | F32 => 4,
-            U64 | I64 | F64 => 8,
+            U64 | I64 | F64 | C64 => 8,
         }
     }
 
@@ -71,6 +73,7 @@ impl DType {
             BF16 => "bf16",
             F32 => "f32",
             F64 => "f64",
+            C64 => "c64",
         }
     }
 
@@ -84,9 +87,41 @@ impl DType {
         self.is_unsigned() || matches!(self, I8 | I16 | I32 | I64)
     }
 
+    /// Whether this is `c64`, which doesn't count as a float.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, C64)
+    }
+
+    /// Refuses complex numbers, for ops that have no meaning or no code for them.
+    pub(crate) fn check_real(self) -> Result<()> {
+        ensure!(!self.is_complex(), DType, "not defined for {self}");
+        Ok(())
+    }
+
+    /// The gap between 1 and the next larger value. For a complex dtype it is that of the parts.
+    pub fn epsilon(self) -> f64 {
+        match self {
+            F16 => half::f16::EPSILON.into(),
+            BF16 => half::bf16::EPSILON.into(),
+            F32 | C64 => f32::EPSILON.into(),
+            F64 => f64::EPSILON,
+            _ => 1.0,
+        }
+    }
+
+    /// The largest finite value of a float dtype, or of a complex one's parts.
+    pub(crate) fn largest_float(self) -> f64 {
+        match self {
+            F16 => half::f16::MAX.into(),
+            BF16 => half::bf16::MAX.into(),
+            F64 => f64::MAX,
+            _ => f32::MAX.into(),
+        }
+    }
+
     /// Whether tensors of this dtype have derivatives.
     pub(crate) const fn is_differentiable(self) -> bool {
-        self.is_float()
+        self.is_float() || self.is_complex()
     }
 
     const fn is_unsigned(self) -> bool {
@@ -99,7 +134,7 @@ impl DType {
 
     /// The dtype of a result computed from this dtype and `other`.
     ///
-    /// A float beats any integer, as in PyTorch. Within a kind the result holds both; no integer holds
+    /// A complex number beats any float, and a float any integer. Within a kind the result holds both; no integer holds
     /// `u64` and a signed type, so they give `f64`, as in NumPy.
     ///
     /// ```
@@ -112,6 +147,7 @@ impl DType {
         match (narrow, wide) {
             _ if narrow == wide => wide,
             (Bool, dtype) | (dtype, Bool) => dtype,
+            (C64, _) | (_, C64) => C64,
             (F16, BF16) | (BF16, F16) => F32,
             _ if wide.is_float() => wide,
             _ if narrow.is_float() => narrow,
@@ -126,9 +162,9 @@ impl DType {
         }
     }
 
-    /// The dtype of an op that only makes sense on floats.
+    /// The dtype of an op that only makes sense on floats and complex numbers.
     pub(crate) fn or_f32(self) -> DType {
-        if self.is_float() { self } else { F32 }
+        if self.is_differentiable() { self } else { F32 }
     }
 
     /// The dtype in which a chain of ops on this one keeps its precision.

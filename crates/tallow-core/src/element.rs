@@ -8,6 +8,10 @@ use crate::scalar::Scalar;
 use crate::sealed::Sealed;
 use crate::{DType, Result};
 
+/// The element of [`DType::C64`]: `num_complex`'s number with two `f32` parts.
+#[expect(non_camel_case_types, reason = "it stands beside `f32` and `bf16`")]
+pub type c64 = num_complex::Complex32;
+
 /// A Rust type that matches a [`DType`]. It can't be implemented outside Tallow.
 pub trait Element: NoUninit + Send + Sync + 'static {
     /// The matching dtype.
@@ -57,14 +61,19 @@ elements! {
     bf16: BF16, Float, |value| bf16::from_f32(value.float() as f32);
     f32: F32, Float, |value| value.float() as f32;
     f64: F64, Float, Scalar::float;
+    c64: C64, Complex, Scalar::complex;
 }
 
-/// Evaluates `$body` with `$T` as the Rust type of `$dtype`. `bool as u8` reads booleans as bytes.
+/// Evaluates `$body` with `$T` as the Rust type of `$dtype`. `bool as u8` is for arithmetic on real
+/// numbers: it reads booleans as bytes, and never meets complex ones.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::element::with_element!($dtype, bool as bool, $T => $body)
+        $crate::element::with_element!($dtype, bool, { type $T = $crate::c64; $body }, $T => $body)
     };
-    ($dtype:expr, bool as $bool:ty, $T:ident => $body:expr) => {
+    ($dtype:expr, bool as u8, $T:ident => $body:expr) => {
+        $crate::element::with_element!($dtype, u8, { unreachable!("ops split complex numbers") }, $T => $body)
+    };
+    ($dtype:expr, $bool:ty, $complex:block, $T:ident => $body:expr) => {
         match $dtype {
             $crate::DType::Bool => { type $T = $bool; $body }
             $crate::DType::U8 => { type $T = u8; $body }
@@ -79,6 +88,7 @@ macro_rules! with_element {
             $crate::DType::BF16 => { type $T = half::bf16; $body }
             $crate::DType::F32 => { type $T = f32; $body }
             $crate::DType::F64 => { type $T = f64; $body }
+            $crate::DType::C64 => $complex
         }
     };
 }

@@ -36,13 +36,13 @@ pub mod api {
     pub use crate::backend::{Device, check_environment};
     pub use crate::dim::Dim;
     pub use crate::dtype::DType;
-    pub use crate::element::{Element, Nested};
+    pub use crate::element::{Element, Nested, c64};
     pub use crate::error::{Error, ErrorKind, Result};
     pub use crate::eval::eval;
     pub use crate::layer::LayerPath;
     #[allow(unused_imports)]
     pub use crate::ops::spatial::*;
-    pub use crate::ops::{AttentionOptions, Ellipsis, Index, NewAxis, Number, Operand};
+    pub use crate::ops::{AttentionOptions, Ellipsis, Index, Key, NewAxis, Number, Operand, PadMode};
     pub use crate::shape::IntoShape;
     pub use crate::tensor::Tensor;
     pub use crate::transform::{

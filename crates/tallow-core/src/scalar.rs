@@ -3,20 +3,30 @@
 use std::fmt;
 
 use crate::element::with_element;
-use crate::{DType, Element};
+use crate::{DType, Element, c64};
 
 /// A value in the widest type of its kind. `bool` counts as the integers 0 and 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     Int(i128),
     Float(f64),
+    Complex(c64),
 }
 
 impl Scalar {
+    /// Of a complex number, this is the real part.
     pub fn float(self) -> f64 {
         match self {
             Self::Int(value) => value as f64,
             Self::Float(value) => value,
+            Self::Complex(value) => value.re.into(),
+        }
+    }
+
+    pub fn complex(self) -> c64 {
+        match self {
+            Self::Complex(value) => value,
+            real => c64::from(real.float() as f32),
         }
     }
 
@@ -26,11 +36,12 @@ impl Scalar {
             Self::Int(value) => value,
             Self::Float(value) if value < 0.0 => i128::from(value as i64),
             Self::Float(value) => i128::from(value as u64),
+            Self::Complex(_) => Self::Float(self.float()).int(),
         }
     }
 
     pub fn is_true(self) -> bool {
-        self.float() != 0.0
+        self.float() != 0.0 || self.complex().im != 0.0
     }
 
     pub fn is_nan(self) -> bool {
@@ -68,6 +79,7 @@ impl fmt::Display for Scalar {
         match self {
             Self::Int(value) => value.fmt(f),
             Self::Float(value) => value.fmt(f),
+            Self::Complex(value) => value.fmt(f),
         }
     }
 }

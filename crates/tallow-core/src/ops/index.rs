@@ -2,10 +2,12 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
+use super::operand::Operand;
 use crate::axes::axes_of;
 use crate::error::{bail, ensure};
-use crate::primitive::{Gather, View};
-use crate::shape::Shape;
+use crate::primitive::{Gather, SliceUpdate, View};
+use crate::sealed::Sealed;
+use crate::shape::{PerAxis, Shape};
 use crate::tensor::op;
 use crate::{Axes, Axis, Dim, Result, Tensor};
 
@@ -87,6 +89,84 @@ fn from_start(position: Dim, size: Dim) -> Result<Dim> {
     Ok(if position.is_below(Dim::ZERO)? { position + size } else { position })
 }
 
+/// A position that must exist on an axis of `size`.
+fn existing(given: Dim, size: Dim) -> Result<Dim> {
+    let position = from_start(given, size)?;
+    let exists = !position.is_below(Dim::ZERO)? && position.is_below(size)?;
+    ensure!(exists, Index, "index {given} is out of range for an axis of size {size}");
+    Ok(position)
+}
+
+/// Evenly spaced positions of one axis.
+#[derive(Clone, Copy)]
+struct Cut {
+    axis: usize,
+    start: Dim,
+    length: Dim,
+    step: isize,
+}
+
+impl Cut {
+    fn of(&self, x: &Tensor) -> Result<Tensor> {
+        x.stepped(self.axis, self.start, self.length, self.step)
+    }
+}
+
+/// What `indices` keep of each axis that they narrow, and the shape of the result.
+fn resolve(indices: &[Index], shape: &Shape) -> Result<(PerAxis<Cut>, Shape)> {
+    let count = |wanted: fn(&Item) -> bool| indices.iter().filter(|index| wanted(&index.item)).count();
+    let mentioned = count(|item| matches!(item, Item::At(_) | Item::Range { .. }));
+    ensure!(mentioned <= shape.len(), Shape, "{mentioned} indices are too many for {shape}");
+    ensure!(count(|item| *item == Item::Ellipsis) <= 1, Shape, "only one Ellipsis is allowed");
+    let (mut cuts, mut result, mut axis) = (PerAxis::new(), PerAxis::new(), 0);
+    for &Index { item, step } in indices {
+        ensure!(
+            step.is_none() || matches!(item, Item::Range { .. }),
+            InvalidInput,
+            "only a range can have a step"
+        );
+        match item {
+            Item::At(position) => {
+                cuts.push(Cut { axis, start: existing(position, shape[axis])?, length: Dim::ONE, step: 1 });
+                axis += 1;
+            }
+            Item::Range { start, stop, includes_stop } => {
+                let step = step.unwrap_or(1);
+                let (start, length) = span(shape[axis], (start, stop), includes_stop, step)?;
+                if (start, length, step) != (Dim::ZERO, shape[axis], 1) {
+                    cuts.push(Cut { axis, start, length, step });
+                }
+                result.push(length);
+                axis += 1;
+            }
+            Item::NewAxis => result.push(Dim::ONE),
+            Item::Ellipsis => {
+                result.extend_from_slice(&shape[axis..][..shape.len() - mentioned]);
+                axis += shape.len() - mentioned;
+            }
+        }
+    }
+    result.extend_from_slice(&shape[axis..]);
+    Ok((cuts, Shape(result)))
+}
+
+/// The start and length of a range, cut to fit an axis of `size`.
+fn span(
+    size: Dim,
+    bounds: (Option<Dim>, Option<Dim>),
+    includes_stop: bool,
+    step: isize,
+) -> Result<(Dim, Dim)> {
+    ensure!(step != 0, InvalidInput, "the step is zero");
+    let (low, high) = if step > 0 { (Dim::ZERO, size) } else { (Dim::from(-1), size - 1) };
+    let (first, last) = if step > 0 { (low, high) } else { (high, low) };
+    let fit =
+        |bound: Dim, past: isize| from_start(bound, size).map(|bound| (bound + past).max(low).min(high));
+    let start = bounds.0.map_or(Ok(first), |start| fit(start, 0))?;
+    let stop = bounds.1.map_or(Ok(last), |stop| fit(stop, step.signum() * isize::from(includes_stop)))?;
+    Ok((start, (stop - start).div_ceil(step).max(0).checked()?))
+}
+
 impl Tensor {
     /// A view of part of the tensor, with NumPy's rules: negative positions count from the end, ranges are
     /// cut to fit, an integer drops its axis, and axes that aren't mentioned are kept whole.
@@ -101,54 +181,33 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn slice(&self, indices: impl AsRef<[Index]>) -> Tensor {
-        op("slice", || self.sliced(indices.as_ref()))
+        op("slice", || {
+            let (cuts, shape) = resolve(indices.as_ref(), self.sizes()?)?;
+            cuts.iter().try_fold(self.clone(), |view, cut| cut.of(&view))?.reshaped(shape)
+        })
     }
 
-    fn sliced(&self, indices: &[Index]) -> Result<Tensor> {
-        let shape = self.sizes()?;
-        let count = |wanted: fn(&Item) -> bool| indices.iter().filter(|index| wanted(&index.item)).count();
-        let mentioned = count(|item| matches!(item, Item::At(_) | Item::Range { .. }));
-        ensure!(mentioned <= shape.len(), Shape, "{mentioned} indices are too many for {shape}");
-        ensure!(count(|item| *item == Item::Ellipsis) <= 1, Shape, "only one Ellipsis is allowed");
-        let (mut view, mut axis) = (self.clone(), 0);
-        for Index { item, step } in indices {
-            ensure!(
-                step.is_none() || matches!(item, Item::Range { .. }),
-                InvalidInput,
-                "only a range can have a step"
-            );
-            match *item {
-                Item::At(position) => view = view.get(axis, position),
-                Item::Range { start, stop, includes_stop } => {
-                    view = view.ranged(axis, (start, stop), includes_stop, step.unwrap_or(1))?;
-                    axis += 1;
-                }
-                Item::NewAxis => {
-                    view = view.unsqueeze(axis);
-                    axis += 1;
-                }
-                Item::Ellipsis => axis += shape.len() - mentioned,
-            }
-        }
-        Ok(view)
+    /// This tensor with `values` where [`slice`](Tensor::slice) would read. They broadcast, and take its dtype.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// let x = Tensor::arange(6).reshape([2, 3]).slice_assign(s![-1, ..;2], 9); // x[-1, ::2] = 9
+    /// assert_eq!(x.to_vec::<i64>()?, [0, 1, 2, 9, 4, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn slice_assign(&self, indices: impl AsRef<[Index]>, values: impl Operand) -> Tensor {
+        op("slice_assign", || {
+            let (cuts, shape) = resolve(indices.as_ref(), self.sizes()?)?;
+            self.assigned(&cuts, &*values.term(Sealed).to_tensor(self.dtype(), &shape)?)
+        })
     }
 
-    fn ranged(
-        &self,
-        axis: usize,
-        bounds: (Option<Dim>, Option<Dim>),
-        includes_stop: bool,
-        step: isize,
-    ) -> Result<Tensor> {
-        ensure!(step != 0, InvalidInput, "the step is zero");
-        let size = self.sizes()?[axis];
-        let (low, high) = if step > 0 { (Dim::ZERO, size) } else { (Dim::from(-1), size - 1) };
-        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
-        let resolve = |bound: Dim, past: isize| Ok((from_start(bound, size)? + past).max(low).min(high));
-        let start = bounds.0.map_or(Ok(first), |start| resolve(start, 0))?;
-        let stop: Result<Dim> =
-            bounds.1.map_or(Ok(last), |stop| resolve(stop, step.signum() * isize::from(includes_stop)));
-        self.stepped(axis, start, (stop? - start).div_ceil(step).max(0), step)
+    fn assigned(&self, cuts: &[Cut], values: &Tensor) -> Result<Tensor> {
+        let Some((cut @ &Cut { axis, start, step, .. }, inner)) = cuts.split_first() else {
+            return values.reshaped(self.sizes()?.clone());
+        };
+        Tensor::apply(SliceUpdate { axis, start, step }, &[self, &cut.of(self)?.assigned(inner, values)?])
     }
 
     pub(crate) fn stepped(&self, axis: usize, start: Dim, length: Dim, step: isize) -> Result<Tensor> {
@@ -181,10 +240,7 @@ impl Tensor {
         let given = position.into();
         op("get", || {
             let axis = self.axis(axis)?;
-            let size = self.sizes()?[axis];
-            let position = from_start(given, size)?;
-            let exists = !position.is_below(Dim::ZERO)? && position.is_below(size)?;
-            ensure!(exists, Index, "index {given} is out of range for an axis of size {size}");
+            let position = existing(given, self.sizes()?[axis])?;
             Ok(self.stepped(axis, position, Dim::ONE, 1)?.squeeze(axis))
         })
     }

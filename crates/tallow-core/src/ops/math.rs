@@ -1,12 +1,13 @@
 //! Elementwise mathematics. Functions that only make sense on floats turn integers into `f32`.
 
-use std::f64::consts::{LOG2_E, LOG10_E};
+use std::f64::consts::{LOG2_E, LOG10_E, PI};
 
-use super::operand::{Operand, Term, binary};
-use crate::Tensor;
+use super::operand::{Operand, Term, binary, common_shape};
+use super::several;
 use crate::primitive::Binary;
 use crate::sealed::Sealed;
 use crate::tensor::op;
+use crate::{DType, Tensor};
 
 /// Defines methods that apply one unary primitive.
 macro_rules! unary_ops {
@@ -106,8 +107,11 @@ impl Tensor {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Tensor {
         op("pow", || match exponent.term(Sealed) {
+            exponent @ Term::Number(_, DType::C64) => binary(Binary::Pow, Term::Tensor(self), exponent),
             // The common cases are many times faster as multiplications.
-            Term::Number(number, _) if self.dtype().is_float() && number.float() == 2.0 => Ok(self * self),
+            Term::Number(number, _) if self.dtype().is_differentiable() && number.float() == 2.0 => {
+                Ok(self * self)
+            }
             Term::Number(number, _) if self.dtype().is_float() && number.float() == 3.0 => {
                 Ok(self.in_full_precision("pow", |x| x * x * x))
             }
@@ -143,6 +147,59 @@ impl Tensor {
     #[track_caller]
     pub fn log10(&self) -> Tensor {
         self.in_full_precision("log10", |x| x.log() * LOG10_E)
+    }
+
+    /// `log(exp(self) + exp(other))`, without overflow.
+    #[track_caller]
+    pub fn logaddexp(&self, other: impl Operand) -> Tensor {
+        let (a, b) = (Term::Tensor(self), other.term(Sealed));
+        op("logaddexp", || {
+            let (shape, dtype) = (common_shape(&[a, b])?, a.promote(b)?.or_f32());
+            let (a, b) = (&*a.to_tensor(dtype.widened(), &shape)?, &*b.to_tensor(dtype.widened(), &shape)?);
+            // Selecting, unlike `maximum` and `abs`, leaves derivatives of every order right at a tie.
+            let first_wins = a.gt(b);
+            let (larger, smaller) = (first_wins.select(a, b), first_wins.select(b, a));
+            let gap = (a.eq(b) & a.isinf()).select(0, smaller - &larger);
+            Ok((larger + gap.exp().log1p()).cast(dtype))
+        })
+    }
+
+    /// [`floor_divide`](Tensor::floor_divide) and `%` together.
+    #[track_caller]
+    pub fn divmod(&self, divisor: impl Operand) -> (Tensor, Tensor) {
+        several("divmod", || Ok([self.floor_divide(&divisor), self % &divisor])).into()
+    }
+
+    /// Radians as degrees.
+    #[track_caller]
+    pub fn degrees(&self) -> Tensor {
+        op("degrees", || Ok(self * (180.0 / PI)))
+    }
+
+    /// Degrees as radians.
+    #[track_caller]
+    pub fn radians(&self) -> Tensor {
+        op("radians", || Ok(self * (PI / 180.0)))
+    }
+
+    /// Replaces NaN and the infinities, which by default become the dtype's largest and smallest finite values.
+    #[track_caller]
+    pub fn nan_to_num(&self, nan: f64, positive: Option<f64>, negative: Option<f64>) -> Tensor {
+        op("nan_to_num", || match self.dtype() {
+            DType::C64 => Ok(self.to_parts().nan_to_num(nan, positive, negative).as_complex()),
+            dtype if dtype.is_float() => {
+                let capped = self.isposinf().select(positive.unwrap_or(dtype.largest_float()), self);
+                let capped = self.isneginf().select(negative.unwrap_or(-dtype.largest_float()), capped);
+                Ok(self.isnan().select(nan, capped))
+            }
+            _ => Ok(self.clone()),
+        })
+    }
+
+    /// The square root of a sum of squares. Its derivative at zero is zero, as that of `abs` is, and not NaN.
+    pub(super) fn sqrt_flat_at_zero(&self) -> Tensor {
+        let is_zero = self.eq(0);
+        is_zero.select(0, is_zero.select(1, self).sqrt())
     }
 
     /// Limits each element to the range from `low` to `high`. NaN stays NaN.

@@ -1,8 +1,13 @@
 //! The public ops. Each checks and normalises its arguments, then composes primitives.
 
 mod activation;
+mod advanced_index;
+mod arrange;
 mod attention;
+mod complex;
 mod create;
+mod diagonal;
+mod grids;
 mod index;
 mod logic;
 mod math;
@@ -10,13 +15,27 @@ mod normalize;
 mod operand;
 mod operators;
 mod product;
+mod random;
 mod reduce;
+mod scan;
 mod shape;
+mod sort;
 pub mod spatial;
 mod storage;
 mod update;
 
+pub use arrange::PadMode;
 pub use attention::AttentionOptions;
 pub use index::{Ellipsis, Index, NewAxis};
 pub use operand::{Number, Operand};
+pub use random::Key;
 pub use storage::{mark_as_weight, tensor_from_shared};
+
+use crate::tensor::within;
+use crate::{Result, Tensor};
+
+/// Like [`op`](crate::tensor::op), for an op with several results. If it fails, each carries the error.
+#[track_caller]
+fn several<const N: usize>(name: &'static str, build: impl FnOnce() -> Result<[Tensor; N]>) -> [Tensor; N] {
+    within(name, build).unwrap_or_else(|error| std::array::from_fn(|_| error.clone().into()))
+}

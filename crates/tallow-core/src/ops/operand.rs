@@ -4,12 +4,13 @@ use std::borrow::Cow;
 
 use half::{bf16, f16};
 
+use super::complex;
 use crate::error::ensure;
 use crate::primitive::{Binary, Source, Unary, View};
 use crate::scalar::Scalar;
 use crate::sealed::Sealed;
 use crate::shape::Shape;
-use crate::{DType, Dim, Element, Result, Tensor};
+use crate::{DType, Dim, Element, Result, Tensor, c64};
 
 /// A tensor, a reference to one, a plain number or a [`Dim`].
 ///
@@ -69,12 +70,13 @@ numbers! {
     bool => |value| Term::Number(value.into(), DType::Bool);
     u8, u16, u32, u64, usize, i8, i16, i32, i64, isize => |value| Term::Number(Scalar::Int(value as i128), DType::I64);
     f16, bf16, f32, f64 => |value| Term::Number(value.to_scalar(), DType::F32);
+    c64 => |value| Term::Number(value.to_scalar(), DType::C64);
     Dim => |size| size.literal().map_or(Term::Size(size), |size| Term::Number(Scalar::Int(size.into()), DType::I64));
 }
 
-/// Booleans, then integers, then floats.
+/// Booleans, then integers, then floats, then complex numbers.
 fn kind(dtype: DType) -> u8 {
-    u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
+    u8::from(dtype != DType::Bool) + u8::from(dtype.is_differentiable()) + u8::from(dtype.is_complex())
 }
 
 impl<'a> Term<'a> {
@@ -119,6 +121,7 @@ impl<'a> Term<'a> {
     /// Whether `dtype` holds this operand exactly, if it is a plain number.
     fn fits(self, dtype: DType) -> bool {
         match self {
+            Term::Number(..) if dtype.is_complex() => true,
             Term::Number(value, _) if dtype.is_float() => {
                 value.is_nan() || value.rounded_to(dtype).float() == value.float()
             }
@@ -165,6 +168,9 @@ pub(crate) fn common_shape<'a>(terms: &[Term<'a>]) -> Result<Cow<'a, Shape>> {
 }
 
 pub(crate) fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
+    if x.dtype().is_complex() {
+        return complex::unary(function, x);
+    }
     if function.keeps_integers() || x.dtype().is_float() {
         return Tensor::apply(function, &[x]);
     }
@@ -175,6 +181,9 @@ pub(crate) fn binary(function: Binary, a: Term, b: Term) -> Result<Tensor> {
     let shape = common_shape(&[a, b])?;
     let dtype = a.promote(b)?;
     let dtype = if function.needs_floats() { dtype.or_f32() } else { dtype };
+    if dtype.is_complex() {
+        return complex::binary(function, &*a.to_tensor(dtype, &shape)?, &*b.to_tensor(dtype, &shape)?);
+    }
     let apply =
         |dtype| Tensor::apply(function, &[&*a.to_tensor(dtype, &shape)?, &*b.to_tensor(dtype, &shape)?]);
     if dtype == DType::F32 || (a.fits(dtype) && b.fits(dtype)) {

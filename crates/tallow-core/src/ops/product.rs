@@ -1,5 +1,6 @@
 //! Products of matrices and vectors.
 
+use super::complex;
 use crate::error::ensure;
 use crate::primitive::Matmul;
 use crate::shape::Shape;
@@ -36,6 +37,9 @@ impl Tensor {
 }
 
 fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
+    if left.dtype().is_complex() {
+        return Ok(complex::product(left, right, Tensor::matmul));
+    }
     let (a, b) = (left.sizes()?, right.sizes()?);
     if b.len() == 2 {
         return Tensor::apply(Matmul, &[left, right]);

@@ -2,7 +2,7 @@
 
 use crate::axes::axes_of;
 use crate::error::ensure;
-use crate::primitive::{Reduce, Reduction};
+use crate::primitive::{Reduce, Reduction, product_by_halves};
 use crate::sealed::Sealed;
 use crate::tensor::op;
 use crate::{Axes, DType, Dim, Result, Tensor, keep};
@@ -11,7 +11,12 @@ impl Tensor {
     pub(crate) fn reduce(&self, reduction: Reduction, axes: &impl Axes) -> Result<Tensor> {
         let mut positions = axes_of(axes, self.sizes()?.len())?;
         positions.sort_unstable();
-        let reduced = Tensor::apply(Reduce { reduction, axes: positions.clone() }, &[self])?;
+        let apply = |x: &Tensor| Tensor::apply(Reduce { reduction, axes: positions.clone() }, &[x]);
+        let reduced = match (self.dtype(), reduction) {
+            (DType::C64, Reduction::Sum) => apply(&self.to_parts())?.as_complex(),
+            (DType::C64, Reduction::Prod) => positions.iter().try_fold(self.clone(), product_by_halves)?,
+            _ => apply(self)?,
+        };
         Ok(if axes.is_kept(Sealed) { reduced } else { reduced.squeeze(&positions[..]) })
     }
 
@@ -28,8 +33,8 @@ impl Tensor {
     }
 
     /// Integers and booleans as `i64`, so that their sums and products don't wrap early.
-    fn for_accumulating(&self) -> Tensor {
-        if self.dtype().is_float() || self.dtype() == DType::U64 {
+    pub(super) fn for_accumulating(&self) -> Tensor {
+        if self.dtype().is_differentiable() || self.dtype() == DType::U64 {
             self.clone()
         } else {
             self.cast(DType::I64)
@@ -93,6 +98,12 @@ impl Tensor {
         op("all", || self.cast(DType::Bool).reduce(Reduction::Min, &axes))
     }
 
+    /// How many elements are not zero, as `i64`.
+    #[track_caller]
+    pub fn count_nonzero(&self, axes: impl Axes) -> Tensor {
+        op("count_nonzero", || Ok(self.cast(DType::Bool).sum(axes)))
+    }
+
     /// The mean. Integers give `f32`, and no elements give NaN.
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Tensor {
@@ -105,16 +116,26 @@ impl Tensor {
     /// The variance, divided by the count less `correction`: 0 is NumPy's default, and 1 is PyTorch's.
     #[track_caller]
     pub fn var(&self, axes: impl Axes, correction: usize) -> Tensor {
-        self.in_full_precision("var", |x| {
-            let count = x.count_over(&axes).unwrap_or_else(Dim::failed);
-            (x - x.mean(keep(&axes))).square().sum(&axes) / (count - correction).max(0)
+        let of_real = |x: &Tensor| {
+            x.in_full_precision("var", |x| {
+                let count = x.count_over(&axes).unwrap_or_else(Dim::failed);
+                (x - x.mean(keep(&axes))).square().sum(&axes) / (count - correction).max(0)
+            })
+        };
+        op("var", || {
+            Ok(if self.dtype().is_complex() {
+                of_real(&self.real()) + of_real(&self.imag())
+            } else {
+                of_real(self)
+            })
         })
     }
 
     /// The square root of [`var`](Tensor::var).
     #[track_caller]
     pub fn std(&self, axes: impl Axes, correction: usize) -> Tensor {
-        self.in_full_precision("std", |x| x.var(axes, correction).sqrt())
+        let dtype = self.real().dtype().or_f32();
+        op("std", || Ok(self.cast(self.dtype().or_f32().widened()).var(axes, correction).sqrt().cast(dtype)))
     }
 
     /// `log(sum(exp(x)))`, without overflow.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::complex;
 use crate::array::{Array, Buffer, SharedBytes};
 use crate::error::{bail, ensure};
-use crate::primitive::{Cast, Identity};
-use crate::shape::shape_of;
+use crate::primitive::{Bitcast, Cast, Identity};
+use crate::shape::{Spec, shape_of};
 use crate::tensor::op;
 use crate::{DType, Device, Result, Tensor};
 
@@ -14,10 +15,37 @@ impl Tensor {
     /// Converts to another dtype.
     ///
     /// Floats round to the nearest, or toward zero when they become integers. Integers that don't fit wrap.
-    /// Anything but zero is `true`.
+    /// Anything but zero is `true`. A complex number made real loses its imaginary part.
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Tensor {
-        if dtype == self.dtype() { self.clone() } else { op("cast", || Tensor::apply(Cast(dtype), &[self])) }
+        match self.dtype() {
+            from if from == dtype => self.clone(),
+            from if from.is_complex() || dtype.is_complex() => op("cast", || Ok(complex::cast(self, dtype))),
+            _ => op("cast", || Tensor::apply(Cast(dtype), &[self])),
+        }
+    }
+
+    /// The same bytes as another dtype. If its elements have another size, the last axis grows or shrinks.
+    ///
+    /// Only the view between `c64` and pairs of `f32` has a derivative.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// assert_eq!(Tensor::new(1.0f32).view(DType::U32).item::<u32>()?, 0x3f80_0000);
+    /// assert_eq!(Tensor::new([[1.0f32]]).view(DType::U8).shape()?, [1, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn view(&self, dtype: DType) -> Tensor {
+        op("view", || {
+            let Spec { shape, dtype: from } = self.spec()?;
+            match shape.len() {
+                _ if *from == dtype => Ok(self.clone()),
+                0 if from.size() == dtype.size() => Ok(self.unsqueeze(0).view(dtype).squeeze(0)),
+                0 => bail!(Shape, "a scalar has no axis to hold {from} as {dtype}"),
+                _ => Tensor::apply(Bitcast(dtype), &[self]),
+            }
+        })
     }
 
     /// The same values on another device.

@@ -2,7 +2,7 @@
 
 use super::operand::Operand;
 use crate::error::ensure;
-use crate::primitive::{Scatter, SliceUpdate};
+use crate::primitive::{Binary, Scatter, SliceUpdate};
 use crate::sealed::Sealed;
 use crate::tensor::op;
 use crate::{Axis, Dim, Result, Tensor};
@@ -35,13 +35,31 @@ impl Tensor {
     /// the same index, the last stays.
     #[track_caller]
     pub fn put_along_axis(&self, indices: &Tensor, values: impl Operand, axis: impl Axis) -> Tensor {
-        op("put_along_axis", || self.scatter(indices, values, self.axis(axis)?, false))
+        op("put_along_axis", || self.scatter(indices, values, self.axis(axis)?, None))
     }
 
     /// Like [`put_along_axis`](Tensor::put_along_axis), but adds every value to what is there.
     #[track_caller]
     pub fn scatter_add(&self, indices: &Tensor, values: impl Operand, axis: impl Axis) -> Tensor {
-        op("scatter_add", || self.scatter(indices, values, self.axis(axis)?, true))
+        op("scatter_add", || self.scatter(indices, values, self.axis(axis)?, Some(Binary::Add)))
+    }
+
+    /// Like [`put_along_axis`](Tensor::put_along_axis), but multiplies what is there by every value.
+    #[track_caller]
+    pub fn scatter_mul(&self, indices: &Tensor, values: impl Operand, axis: impl Axis) -> Tensor {
+        op("scatter_mul", || self.scatter(indices, values, self.axis(axis)?, Some(Binary::Mul)))
+    }
+
+    /// Like [`put_along_axis`](Tensor::put_along_axis), but keeps the largest of the values and what is there.
+    #[track_caller]
+    pub fn scatter_max(&self, indices: &Tensor, values: impl Operand, axis: impl Axis) -> Tensor {
+        op("scatter_max", || self.scatter(indices, values, self.axis(axis)?, Some(Binary::Max)))
+    }
+
+    /// Like [`put_along_axis`](Tensor::put_along_axis), but keeps the smallest of the values and what is there.
+    #[track_caller]
+    pub fn scatter_min(&self, indices: &Tensor, values: impl Operand, axis: impl Axis) -> Tensor {
+        op("scatter_min", || self.scatter(indices, values, self.axis(axis)?, Some(Binary::Min)))
     }
 
     /// This tensor with `values` added where [`take`](Tensor::take) would read, for a list of indices.
@@ -57,19 +75,25 @@ impl Tensor {
         op("index_add", || {
             let (axis, list) = (self.axis(axis)?, indices.sizes()?);
             ensure!(list.len() <= 1, Shape, "the indices {list} aren't a list");
-            self.scatter(&indices.along(axis, self.rank())?, values, axis, true)
+            self.scatter(&indices.along(axis, self.rank())?, values, axis, Some(Binary::Add))
         })
     }
 
-    fn scatter(
+    pub(super) fn scatter(
         &self,
         indices: &Tensor,
         values: impl Operand,
         axis: usize,
-        accumulates: bool,
+        combine: Option<Binary>,
     ) -> Result<Tensor> {
         let shape = self.sizes()?.with(axis, self.shape_beside(indices, axis)?[axis]);
         let values = values.term(Sealed).to_tensor(self.dtype(), &shape)?;
-        Tensor::apply(Scatter { axis, accumulates }, &[self, &indices.broadcast_to(shape), &values])
+        if self.dtype().is_complex() && combine == Some(Binary::Add) {
+            return Ok(self
+                .to_parts()
+                .scatter_add(&indices.unsqueeze(-1), values.to_parts(), axis)
+                .as_complex());
+        }
+        Tensor::apply(Scatter { axis, combine }, &[self, &indices.broadcast_to(shape), &values])
     }
 }

@@ -1,8 +1,11 @@
 //! Primitives that read or write elements by index.
 
-use super::{Batch, Rules, Tangents, Transposition};
+use super::rules::not_linear;
+use super::scan::scan_by_doubling;
+use super::{Batch, Binary, Rules, Tangents, Transposition};
 use crate::error::{bail, ensure};
 use crate::shape::Spec;
+use crate::transform::flat;
 use crate::{DType, Result, Tensor};
 
 /// `out[.., i, ..] = x[.., indices[.., i, ..], ..]`, where `x` and `indices` differ in size only on `axis`.
@@ -42,8 +45,7 @@ impl Rules for Gather {
 
     fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
         let so_far = linear.take(0).unwrap_or_else(|| linear.zeros(0));
-        let scatter = Scatter { axis: self.axis, accumulates: true };
-        let sum = Tensor::apply(scatter, &[&so_far, &linear.inputs[1], cotangent])?;
+        let sum = so_far.scatter_add(&linear.inputs[1], cotangent, self.axis);
         linear.give(0, || sum);
         Ok(())
     }
@@ -61,12 +63,12 @@ impl Rules for Gather {
 }
 
 /// The first input, with `out[.., indices[.., i, ..], ..] = values[.., i, ..]`. The indices and values, its
-/// other inputs, have one shape. Of values with the same index the last stays, unless they accumulate.
+/// other inputs, have one shape. Of values with the same index the last stays, unless they combine.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Scatter {
     pub axis: usize,
-    /// Whether values are added to what is there.
-    pub accumulates: bool,
+    /// What folds each value into the element there: `Add`, `Mul`, `Max` or `Min`.
+    pub combine: Option<Binary>,
 }
 
 impl Scatter {
@@ -74,11 +76,31 @@ impl Scatter {
     pub fn gather(self) -> Gather {
         Gather { axis: self.axis }
     }
+
+    /// A scatter that multiplies, from ops with derivatives even at zeros: equal indices are sorted together,
+    /// and the last of each run's running products stays.
+    fn product_by_sorting(self, x: &Tensor, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
+        let [x, indices, values] = [x, indices, values].map(|input| input.transpose(self.axis, -1));
+        let targets = indices.cast(DType::I64) % x.dim(-1);
+        let order = targets.argsort(-1);
+        let targets = targets.take_along_axis(&order, -1);
+        let products = scan_by_doubling(values.take_along_axis(&order, -1), |earlier, later, reach| {
+            let from = |start: usize| targets.narrow(-1, start, later.dim(-1));
+            from(0).eq(from(reach)).select(earlier, 1) * later
+        })?;
+        Ok((&x * x.ones_like().put_along_axis(&targets, products, -1)).transpose(self.axis, -1))
+    }
 }
 
 impl Rules for Scatter {
     fn name(&self) -> &'static str {
-        if self.accumulates { "scatter_add" } else { "scatter" }
+        match self.combine {
+            None => "scatter",
+            Some(Binary::Add) => "scatter_add",
+            Some(Binary::Mul) => "scatter_mul",
+            Some(Binary::Max) => "scatter_max",
+            Some(_) => "scatter_min",
+        }
     }
 
     fn infer(&self, inputs: &[&Spec]) -> Result<Spec> {
@@ -87,13 +109,31 @@ impl Rules for Scatter {
     }
 
     fn jvp(&self, at: &Tangents) -> Result<Option<Tensor>> {
-        at.through(*self)
+        let (x, indices, values, axis) = (&at.inputs[0], &at.inputs[1], &at.inputs[2], self.axis);
+        match self.combine {
+            None | Some(Binary::Add) => at.through(*self),
+            Some(Binary::Mul) => {
+                let product = |all: &[Tensor]| Ok(vec![self.product_by_sorting(&all[0], indices, &all[2])?]);
+                Ok(flat::jvp(product, at.inputs, at.tangents)?.remove(0))
+            }
+            // Elements that tie share equally.
+            Some(_) => {
+                let kept = x.eq(at.output()) | x.isnan();
+                let won = values.eq(at.output().take_along_axis(indices, axis)) | values.isnan();
+                let ties = kept.cast(DType::I64).scatter_add(indices, &won, axis);
+                let own = kept.select(at.or_zeros(0), 0);
+                Ok(Some(own.scatter_add(indices, won.select(at.or_zeros(2), 0), axis) / ties))
+            }
+        }
     }
 
     fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
         let (indices, axis) = (&linear.inputs[1], self.axis);
         let written = Tensor::apply(self.gather(), &[cotangent, indices])?;
-        if self.accumulates {
+        if let Some(combine) = self.combine {
+            if combine != Binary::Add {
+                return not_linear(self.name());
+            }
             linear.give(2, || written);
             linear.give(0, || cotangent.clone());
             return Ok(());

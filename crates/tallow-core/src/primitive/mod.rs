@@ -6,6 +6,7 @@
 mod attention;
 mod backward;
 mod binary;
+mod bitcast;
 mod custom;
 mod fused;
 mod gather;
@@ -13,8 +14,11 @@ mod identity;
 mod join;
 mod matmul;
 mod pullback;
+mod random;
 mod reduce;
 mod rules;
+mod scan;
+mod sort;
 mod source;
 mod unary;
 mod view;
@@ -22,6 +26,7 @@ mod view;
 pub(crate) use attention::Attention;
 pub(crate) use backward::Backward;
 pub(crate) use binary::{Binary, Select};
+pub(crate) use bitcast::Bitcast;
 pub(crate) use custom::{Custom, Derivative, Overridden};
 pub(crate) use fused::Fused;
 pub(crate) use gather::{Gather, Scatter};
@@ -29,8 +34,11 @@ pub(crate) use identity::Identity;
 pub(crate) use join::{Concat, SliceUpdate};
 pub(crate) use matmul::Matmul;
 pub(crate) use pullback::Pullback;
-pub(crate) use reduce::{Reduce, Reduction};
+pub(crate) use random::{RandomBits, threefry};
+pub(crate) use reduce::{Reduce, Reduction, product_by_halves};
 pub(crate) use rules::{Batch, MultiRules, Rules, Tangents, Transposition};
+pub(crate) use scan::Scan;
+pub(crate) use sort::{ArgSort, Search};
 pub(crate) use source::Source;
 pub(crate) use unary::{Cast, Unary};
 pub(crate) use view::View;
@@ -48,7 +56,8 @@ pub(crate) enum Operation {
     Output(usize),
 }
 
-/// Defines an enum of families, with methods that hand each rule on to the family.
+/// Defines an enum of families, with methods that hand each rule on to the family. `fn a = b` names the
+/// method for the rule `b` otherwise.
 macro_rules! families {
     ($(#[$doc:meta])* $name:ident: $($family:ident),*; $methods:tt) => {
         $(#[$doc])*
@@ -66,16 +75,16 @@ macro_rules! families {
 
         families!(@methods $name [$($family)*] $methods);
     };
-    (@methods $name:ident $families:tt { $(fn $method:ident $parameters:tt -> $result:ty;)* }) => {
+    (@methods $name:ident $families:tt { $(fn $method:ident $(= $rule:ident)? ($($parameters:tt)*) -> $result:ty;)* }) => {
         impl $name {
-            $(families!(@method $families $method $parameters $result);)*
+            $(families!(@method $families $method [$($rule)? $method] ($($parameters)*) $result);)*
         }
     };
-    (@method [$($family:ident)*] $method:ident ($($parameter:ident: $type:ty),*) $result:ty) => {
+    (@method [$($family:ident)*] $method:ident [$rule:ident $($_method:ident)?] ($($parameter:ident: $type:ty),*) $result:ty) => {
         #[inline]
         pub fn $method(&self, $($parameter: $type),*) -> $result {
             macro_rules! call {
-                ($on:ident) => { $on.$method($($parameter),*) };
+                ($on:ident) => { $on.$rule($($parameter),*) };
             }
             match self {
                 $(Self::$family(family) => call!(family)),*
@@ -94,9 +103,14 @@ families! {
         Identity,
         Unary,
         Cast,
+        Bitcast,
         Binary,
         Select,
         Reduce,
+        Scan,
+        ArgSort,
+        Search,
+        RandomBits,
         View,
         Concat,
         SliceUpdate,
@@ -107,10 +121,29 @@ families! {
         Fused;
     {
         fn name() -> &'static str;
-        fn infer(inputs: &[&Spec]) -> Result<Spec>;
+        fn infer_by_family = infer(inputs: &[&Spec]) -> Result<Spec>;
         fn jvp(at: &Tangents) -> Result<Option<Tensor>>;
         fn transpose(linear: &mut Transposition, cotangent: &Tensor) -> Result<()>;
         fn batch(batch: &Batch) -> Result<Tensor>;
+    }
+}
+
+impl Primitive {
+    /// [`Rules::infer`], after the rule that all families share: complex numbers are moved, never computed with.
+    #[inline]
+    pub fn infer(&self, inputs: &[&Spec]) -> Result<Spec> {
+        if let Some(complex) = inputs.iter().find(|input| input.dtype.is_complex()) {
+            match self {
+                Self::Identity(_)
+                | Self::Bitcast(_)
+                | Self::View(_)
+                | Self::Concat(_)
+                | Self::SliceUpdate(_) => {}
+                Self::Gather(_) | Self::Scatter(Scatter { combine: None, .. }) => {}
+                _ => complex.dtype.check_real()?,
+            }
+        }
+        self.infer_by_family(inputs)
     }
 }
 

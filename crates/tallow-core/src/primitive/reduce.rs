@@ -107,7 +107,7 @@ impl Rules for Reduce {
 }
 
 /// The product along one axis, from elementwise multiplications alone.
-fn product_by_halves(mut x: Tensor, &axis: &usize) -> Result<Tensor> {
+pub(crate) fn product_by_halves(mut x: Tensor, &axis: &usize) -> Result<Tensor> {
     let one = Tensor::ones(x.sizes()?.with(axis, Dim::ONE), x.dtype());
     loop {
         x = match x.dim(axis).size()? {

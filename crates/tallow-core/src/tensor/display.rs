@@ -74,7 +74,8 @@ impl Printer<'_> {
 
 /// The values as text of one width and, for floats, one notation.
 fn cells(values: &[Scalar], dtype: DType, precision: Option<usize>) -> Vec<String> {
-    let finite = || values.iter().map(|value| value.float().abs()).filter(|value| value.is_finite());
+    let parts = |value: &Scalar| [value.float().abs(), value.complex().im.abs().into()];
+    let finite = || values.iter().flat_map(parts).filter(|value| value.is_finite());
     let scientific = finite().any(|value| value >= 1e8) || {
         let largest = finite().fold(0.0, f64::max);
         0.0 < largest && largest < 1e-3
@@ -86,6 +87,8 @@ fn cells(values: &[Scalar], dtype: DType, precision: Option<usize>) -> Vec<Strin
         Scalar::Int(value) => value.to_string(),
         Scalar::Float(value) if scientific => format!("{value:.precision$e}"),
         Scalar::Float(value) => format!("{value:.precision$}"),
+        Scalar::Complex(value) if scientific => format!("{value:.precision$e}"),
+        Scalar::Complex(value) => format!("{value:.precision$}"),
     };
     let texts: Vec<_> = values.iter().map(text).collect();
     let width = texts.iter().map(String::len).max().unwrap_or(0);

@@ -159,3 +159,20 @@ fn a_long_chain_differentiates_on_a_small_stack() {
     let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(work).unwrap();
     assert_eq!(thread.join().unwrap(), (vec![1.0], vec![200_000.5]));
 }
+
+#[test]
+fn sort_starts_where_a_view_does() {
+    for device in DEVICES {
+        let row = Tensor::new([[0, 1, 2, 3], [9, 4, 7, 5]]).to_device(device).slice(s![1..2]);
+        assert_eq!(values(&row.sort(-1)), [4., 5., 7., 9.]);
+        assert_eq!(values(&row.argsort(-1)), [1., 3., 2., 0.]);
+    }
+}
+
+#[test]
+fn sort_has_a_second_derivative() {
+    let x = Tensor::new([3.0f32, 1.0, 2.0]);
+    let slope = |x: &Tensor| grad(|x| (x.sort(0).pow(3) * Tensor::new([1, 2, 3])).sum(..), x);
+    assert_eq!(values(&slope(&x)), [81., 3., 24.]);
+    assert_eq!(values(&grad(|x| slope(x).sum(..), &x)), [54., 6., 24.]);
+}

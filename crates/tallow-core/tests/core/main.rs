@@ -8,6 +8,7 @@ mod known_faults;
 mod printing;
 mod processes;
 mod properties;
+mod random;
 mod spans;
 mod spatial;
 mod support;

@@ -131,6 +131,32 @@ fn scatters_and_slice_updates() {
         let indices = sampler.filled(&shape, DType::I32, |rng| rng.usize(..size) as f64);
         agree(&[&x, &indices, &values], 0.0, |x| x[0].put_along_axis(&x[1], &x[2], axis));
         agree(&[&x, &indices, &values], 2.0, |x| x[0].scatter_add(&x[1], &x[2], axis));
+        agree(&[&x, &indices, &values], 1.0, |x| x[0].scatter_mul(&x[1], &x[2], axis));
+        agree(&[&x, &indices, &values], 0.0, |x| x[0].scatter_max(&x[1], &x[2], axis));
+        agree(&[&x, &indices, &values], 0.0, |x| x[0].scatter_min(&x[1], &x[2], axis));
+    });
+}
+
+#[test]
+fn scans_and_sorts() {
+    #[rustfmt::skip]
+    let ops: &[fn(&Tensor, usize) -> Tensor] = &[
+        |x, axis| x.cumsum(axis), |x, axis| x.cumprod(axis), |x, axis| x.cummax(axis), |x, axis| x.cummin(axis),
+        |x, axis| x.logcumsumexp(axis), |x, axis| x.argsort(axis), |x, axis| x.argsort_descending(axis),
+        |x, axis| x.topk(2, axis).1, |x, _| x.sort(-1).searchsorted(x), |x, _| x.flatten(..).sort(0).searchsorted_right(x),
+    ];
+    for_seeds(400, |sampler| {
+        let (shape, dtype, op) = (sampler.shape(1..=2), sampler.dtype(), sampler.pick(ops));
+        let axis = sampler.0.usize(..shape.len());
+        agree(&[&sampler.awkward_tensor(&shape, dtype)], 0.1, |x| op(&x[0], axis));
+    });
+}
+
+#[test]
+fn bit_level_views() {
+    for_seeds(200, |sampler| {
+        let (shape, from, to) = (sampler.shape(0..=3), sampler.dtype(), sampler.pick(DType::ALL));
+        agree(&[&sampler.tensor(&shape, from)], 0.0, |x| x[0].view(to).view(DType::U8));
     });
 }
 
@@ -200,5 +226,8 @@ fn sizes_that_use_the_pool() {
             agree(&[&x], 50.0, |x| x[0].sum(axis));
             agree(&[&x], 0.0, |x| x[0].argmax(axis));
         }
+        // The reference back end reads a whole row for each element, so these get short ones.
+        let rows = x.flatten(..).narrow(0, 0, 40_000).reshape([-1, 5]);
+        agree(&[&rows], 1.0, |x| x[0].cumsum(1) + x[0].argsort(1));
     });
 }

@@ -3,9 +3,9 @@
 use bytemuck::Pod;
 
 use super::split;
-use crate::Result;
 use crate::array::{Array, Layout};
 use crate::element::with_word;
+use crate::{DType, Result};
 
 /// How many rows of a transposed matrix are copied together, so that each cache line read is used whole.
 const BAND: usize = 16;
@@ -18,6 +18,15 @@ pub(crate) fn dense_copy(x: Array) -> Result<Array> {
 /// The array in a row-major buffer that nothing else can see: itself if it already is, or else a copy.
 pub(super) fn writable(x: Array) -> Result<Array> {
     if x.is_writable() { Ok(x) } else { copy(&x) }
+}
+
+/// The same bytes as another dtype. A buffer that others see isn't shared: it may be misaligned for the new
+/// dtype, or hold a packed form of the old one.
+pub(super) fn bitcast(x: Array, dtype: DType, shape: &[usize]) -> Result<Array> {
+    let mut x = writable(x)?;
+    // Borrowing the elements for writing drops any packed form.
+    x.elements_mut::<u8>();
+    Ok(Array { layout: Layout::row_major(shape), dtype, ..x })
 }
 
 fn copy(x: &Array) -> Result<Array> {

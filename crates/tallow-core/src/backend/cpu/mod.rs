@@ -6,8 +6,11 @@ mod fused;
 mod gather;
 mod lanes;
 mod matmul;
+mod random;
 mod reduce;
+mod scan;
 mod scatter;
+mod sort;
 mod spatial;
 
 use tallow_kernels::pool;
@@ -39,6 +42,11 @@ impl Backend for Cpu {
             Primitive::Binary(function) => elementwise::binary(*function, inputs, dtype),
             Primitive::Select(_) => elementwise::select(inputs),
             Primitive::Reduce(reduce) => reduce::reduce(reduce, &inputs[0], shape),
+            Primitive::Scan(scan) => scan::scan(*scan, &inputs[0]),
+            Primitive::ArgSort(sort) => sort::argsort(*sort, &inputs[0], shape),
+            Primitive::Search(search) => sort::search(*search, &inputs[0], &inputs[1]),
+            Primitive::RandomBits(bits) => random::random_bits(*bits, kernel, inputs),
+            Primitive::Bitcast(_) => copy::bitcast(inputs.remove(0), dtype, shape),
             Primitive::View(view) => run_view(view, inputs.remove(0), shape),
             Primitive::Concat(concat) => copy::concat(inputs, concat.axis, shape),
             Primitive::Gather(gather) => gather::gather(*gather, &inputs[0], &inputs[1]),
@@ -74,7 +82,7 @@ impl Backend for Cpu {
 /// Whether the result depends on the size of a `u64`, which the signed lanes of this back end get wrong.
 #[inline]
 fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
-    use crate::primitive::Binary::{Add, And, Eq, Mul, Ne, Or, Shl, Sub, Xor};
+    use crate::primitive::Binary::{Add, And, Eq, Max, Min, Mul, Ne, Or, Shl, Sub, Xor};
 
     inputs.iter().any(|input| input.dtype == DType::U64)
         && match primitive {
@@ -82,6 +90,8 @@ fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
                 !matches!(function, Add | Sub | Mul | Eq | Ne | And | Or | Xor | Shl)
             }
             Primitive::Cast(cast) => cast.0.is_float(),
+            Primitive::Scan(scan) => matches!(scan.operator(), Some(Max | Min)),
+            Primitive::Scatter(scatter) if matches!(scatter.combine, Some(Max | Min)) => true,
             Primitive::Gather(_) | Primitive::Scatter(_) => inputs[1].dtype == DType::U64,
             Primitive::Unary(_) | Primitive::Reduce(_) => true,
             _ => false,

@@ -10,7 +10,7 @@ use super::lanes::{BLOCK, Reader, with_lane};
 use crate::array::Array;
 use crate::backend::Inputs;
 use crate::element::with_word;
-use crate::primitive::{Scatter, SliceUpdate};
+use crate::primitive::{Binary, Scatter, SliceUpdate};
 use crate::{Element, Result};
 
 pub(super) fn slice_update(update: &SliceUpdate, inputs: &mut Inputs) -> Result<Array> {
@@ -31,12 +31,13 @@ pub(super) fn slice_update(update: &SliceUpdate, inputs: &mut Inputs) -> Result<
 pub(super) fn scatter(scatter: Scatter, inputs: &mut Inputs) -> Result<Array> {
     let (base, indices, values) = (inputs.remove(0), inputs.remove(0), inputs.remove(0));
     let dtype = base.dtype;
-    if !scatter.accumulates {
+    let Some(function) = scatter.combine else {
         return with_word!(dtype, T => write_rows(scatter, base, &indices, values, <[T]>::copy_from_slice));
-    }
+    };
     // Half types add up in `f32`.
     let sums = with_lane!(dtype, L => {
-        write_rows(scatter, cast(base, L::DTYPE)?, &indices, cast(values, L::DTYPE)?, L::add_to)?
+        let combine = |totals: &mut [L], values: &[L]| L::combine(function, totals, values);
+        write_rows(scatter, cast(base, L::DTYPE)?, &indices, cast(values, L::DTYPE)?, combine)?
     });
     cast(sums, dtype)
 }
@@ -64,19 +65,27 @@ fn write_rows<T: Pod>(
     Ok(result)
 }
 
-trait AddTo: Sized {
-    fn add_to(sums: &mut [Self], terms: &[Self]);
+trait Combine: Sized {
+    fn combine(function: Binary, totals: &mut [Self], values: &[Self]);
 }
 
-macro_rules! add_to {
-    ($($lane:ty: $add:expr),*) => {$(
-        impl AddTo for $lane {
+macro_rules! combine {
+    ($($lane:ty: $add:expr, $any:expr;)*) => {$(
+        impl Combine for $lane {
             #[inline]
-            fn add_to(sums: &mut [Self], terms: &[Self]) {
-                sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = $add(*sum, term));
+            fn combine(function: Binary, totals: &mut [Self], values: &[Self]) {
+                let pairs = totals.iter_mut().zip(values);
+                match function {
+                    Binary::Add => pairs.for_each(|(total, &value)| *total = $add(*total, value)),
+                    _ => pairs.for_each(|(total, &value)| *total = $any(function, (*total).into(), value.into()) as Self),
+                }
             }
         }
     )*};
 }
 
-add_to!(f32: std::ops::Add::add, f64: std::ops::Add::add, i64: i64::wrapping_add);
+combine! {
+    f32: std::ops::Add::add, Binary::on_floats;
+    f64: std::ops::Add::add, Binary::on_floats;
+    i64: i64::wrapping_add, Binary::on_ints;
+}

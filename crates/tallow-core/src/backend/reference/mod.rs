@@ -3,6 +3,7 @@
 //! It computes in `f64` and `i128`, rounds once, and copies even for views, so it shares no index
 //! arithmetic with the tuned back end.
 
+mod rows;
 mod spatial;
 
 use super::{Backend, Inputs, Kernel};
@@ -15,6 +16,9 @@ pub(super) struct Reference;
 
 impl Backend for Reference {
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
+        if let Primitive::Bitcast(_) = kernel.primitive {
+            return Array::build(kernel.dtype, kernel.shape, |bytes| rows::copy_bytes(&inputs[0], bytes));
+        }
         let (mut outcome, size) = (Ok(()), kernel.dtype.size());
         let result = Array::build(kernel.dtype, kernel.shape, |bytes: &mut [u8]| {
             outcome = indices(kernel.shape).zip(bytes.chunks_mut(size)).try_for_each(|(index, bytes)| {
@@ -35,11 +39,16 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
         Primitive::Identity(_) | Primitive::Cast(_) => input(0),
         Primitive::Unary(function) => match input(0) {
             Int(x) => Int(function.on_int(x)),
-            Float(x) => Float(function.on_float(x)),
+            x => Float(function.on_float(x.float())),
         },
         Primitive::Binary(function) => binary(*function, input(0), input(1)),
         Primitive::Select(_) => input(if input(0).is_true() { 1 } else { 2 }),
         Primitive::Reduce(reduce) => reduced(reduce, &inputs[0], index),
+        Primitive::Scan(scan) => rows::scan(*scan, &inputs[0], index),
+        Primitive::ArgSort(sort) => rows::argsort(*sort, &inputs[0], index),
+        Primitive::Search(search) => rows::search(*search, inputs, index),
+        Primitive::RandomBits(bits) => rows::random_bits(*bits, inputs, index),
+        Primitive::Bitcast(_) => unreachable!("a bitcast is copied whole"),
         Primitive::View(view) => inputs[0].get(&viewed_index(view, inputs[0].shape(), kernel.shape, index)?),
         Primitive::Concat(concat) => {
             let (mut part, mut position) = (0, index[concat.axis]);
@@ -68,7 +77,7 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
                 if scatter.gather().position(inputs[1].get(&update).int(), kernel.shape[axis])? == index[axis]
                 {
                     let new = inputs[2].get(&update);
-                    value = if scatter.accumulates { binary(Binary::Add, value, new) } else { new };
+                    value = scatter.combine.map_or(new, |combine| binary(combine, value, new));
                 }
             }
             value

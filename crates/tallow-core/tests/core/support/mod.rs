@@ -3,7 +3,7 @@
 pub mod recorder;
 pub mod samples;
 
-use tallow::{DType, Device, Tensor};
+use tallow::{DType, Device, Tensor, c64};
 
 pub const DEVICES: [Device; 2] = [Device::Reference, Device::Cpu];
 
@@ -34,6 +34,13 @@ pub fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64, floor: f64
             let close = |(a, b): (f64, f64)| match b.is_finite() {
                 true => (a - b).abs() <= tolerance * b.abs().max(floor),
                 false => a == b || (a.is_nan() && b.is_nan()),
+            };
+            actual.to_vec().unwrap().into_iter().zip(expected.to_vec().unwrap()).all(close)
+        } else if expected.dtype().is_complex() {
+            let close = |(a, b): (c64, c64)| {
+                a == b
+                    || (a.is_nan() && b.is_nan())
+                    || f64::from((a - b).norm()) <= tolerance * floor.max(b.norm().into())
             };
             actual.to_vec().unwrap().into_iter().zip(expected.to_vec().unwrap()).all(close)
         } else {

@@ -26,8 +26,9 @@ impl Sampler {
         items[self.0.usize(..items.len())]
     }
 
+    /// Any real dtype. Complex arithmetic is composed of real ops, so it has no kernels to compare.
     pub fn dtype(&mut self) -> DType {
-        if self.0.u8(..3) == 0 { DType::F32 } else { self.pick(DType::ALL) }
+        if self.0.u8(..3) == 0 { DType::F32 } else { self.pick(&DType::ALL[..DType::ALL.len() - 1]) }
     }
 
     pub fn float_dtype(&mut self) -> DType {

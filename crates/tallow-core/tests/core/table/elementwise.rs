@@ -1,4 +1,4 @@
-use tallow::DType::{BF16, Bool, F16, F64, I32};
+use tallow::DType::{BF16, Bool, F16, F64, I32, I64, U8};
 
 rows! {
     "neg" => |x| -x,
@@ -65,6 +65,13 @@ rows! {
     "scalar_arithmetic" => |x| (x * 2, 3 - x, x + 0.5, 1.5 / x, x.pow(2)),
     "scalar_past_f16" => |x| x / 70000,
     "clip" => |x| x.clip(-1, 0.75),
+    "logaddexp" => |a, b| a.logaddexp(b),
+    "divmod" => |a, b| a.divmod(b),
+    "angles" => |x| (x.degrees(), x.radians()),
+    "infinities" => |x| (x.isposinf(), x.isneginf(), x.nan_to_num(0.0, None, None), x.nan_to_num(1.0, Some(2.0), Some(3.0))),
+    "logical" => |a, b| (a.logical_and(b), a.logical_or(b), a.logical_xor(b), a.logical_not()),
+    "isclose" => |a, b| (a.isclose(b, 0.1, 0.01), a.allclose(b, 0.1, 0.01), a.array_equal(b), b.array_equal(b)),
+    "view" => |x| (x.view(U8), x.view(I32), x.view(I64)),
     "select" => |condition, a, b| condition.select(a, b),
     "cast" => |x| [Bool, I32, F16, BF16, F64].map(|dtype| x.cast(dtype)),
 }

@@ -32,7 +32,10 @@ macro_rules! groups {
 
 groups! {
     arrays,
+    complex,
     elementwise,
+    ordering,
+    patterns,
     products,
     spatial,
     updates,
@@ -75,6 +78,11 @@ struct StoredTensor {
 impl StoredTensor {
     fn load(&self) -> Tensor {
         let (dtype, words) = (self.dtype.parse::<DType>().unwrap(), self.values.split_whitespace());
+        if dtype.is_complex() {
+            let parts: Vec<f32> = words.map(|word| word.parse().unwrap()).collect();
+            let bytes = Tensor::new(parts).to_bytes().unwrap();
+            return Tensor::from_bytes(&bytes, dtype, &self.shape);
+        }
         let tensor = match dtype.is_float() {
             true => Tensor::from_vec(words.map(|word| word.parse::<f64>().unwrap()).collect(), &self.shape),
             false => Tensor::from_vec(

@@ -1,5 +1,5 @@
 use tallow::internal::mark_as_weight;
-use tallow::{CustomOp, DType, Dim, Result, Tensor, checkpoint, custom_jvp, custom_vjp, s};
+use tallow::{CustomOp, DType, Dim, Ellipsis, NewAxis, Result, Tensor, checkpoint, custom_jvp, custom_vjp, s};
 
 /// Has only a backward rule, and doesn't take batches.
 struct ProductAndSum;
@@ -29,6 +29,12 @@ rows! {
     "put_along_axis" => |x, indices, values| x.put_along_axis(indices, values, 1),
     "scatter_add" => |x, indices, values| x.scatter_add(indices, values, 0),
     "index_add" => |x, indices, values| x.index_add(indices, values, 1),
+    "scatter_mul" => |x, indices, values| x.scatter_mul(indices, values, 0),
+    "scatter_max" => |x, indices, values| x.scatter_max(indices, values, 0),
+    "scatter_min" => |x, indices, values| x.scatter_min(indices, values, 0),
+    "slice_assign" => |x, values| (x.slice_assign(s![1.., -1, ..;2], values), x.slice_assign(s![Ellipsis, NewAxis, 1], 7)),
+    "index" => |x, i, j| (x.index(&[i, j], [1, 2]), x.index(&[i, j], [0, 2])),
+    "index_put" => |x, i, j, values| (x.index_put(&[i, j], values, [0, 2]), x.index_put_add(&[i, j], values, [0, 2])),
     "pieces" => |x| x.get(0, 0) * x.get(0, 1) + x.slice(s![..2]).sum(0) * x.take(&Tensor::new([2, 0]), 0).prod(0),
     "stop_gradient" => |x| x.stop_gradient() * x,
     "weight" => |x, weight| x.matmul(&mark_as_weight(weight).t()),
