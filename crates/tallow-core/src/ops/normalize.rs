@@ -1,6 +1,8 @@
 //! Softmax and the norms.
 
+use crate::error::ensure;
 use crate::primitive::Fused;
+use crate::shape::same_sizes;
 use crate::tensor::op;
 use crate::{Axis, Result, Tensor, keep};
 
@@ -52,6 +54,57 @@ impl Tensor {
     fn per_feature(&self, given: Option<&Tensor>, default: i32) -> Tensor {
         let dtype = self.dtype().widened();
         given.map_or_else(|| Tensor::full([self.dim(-1)], default, dtype), |given| given.cast(dtype))
+    }
+
+    /// `(x - mean) / sqrt(variance + eps) * weight + bias` for each channel of `[batch, channels, ..]`.
+    /// Training takes the statistics from [`channel_moments`](Tensor::channel_moments), and inference takes
+    /// running ones. The result has this tensor's dtype.
+    #[track_caller]
+    pub fn batch_norm(
+        &self,
+        mean: &Tensor,
+        variance: &Tensor,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Tensor {
+        op("batch_norm", || {
+            let (x, shape) = (self.with_channels()?, self.sizes()?);
+            let per_channel = |values: &Tensor, role: &str| {
+                let given = values.sizes()?;
+                ensure!(
+                    same_sizes(given, &shape[1..2])?,
+                    Shape,
+                    "the {role} {given} doesn't match axis 1 of {shape}"
+                );
+                values.cast(x.dtype()).along(1, shape.len())
+            };
+            let mut scale = (per_channel(variance, "variance")? + eps).rsqrt();
+            if let Some(weight) = weight {
+                scale *= per_channel(weight, "weight")?;
+            }
+            let mut y = (&x - per_channel(mean, "mean")?) * scale;
+            if let Some(bias) = bias {
+                y += per_channel(bias, "bias")?;
+            }
+            Ok(y.cast(self.dtype().or_f32()))
+        })
+    }
+
+    /// The mean and the biased variance of each channel of `[batch, channels, ..]`, in at least `f32`.
+    #[track_caller]
+    pub fn channel_moments(&self) -> (Tensor, Tensor) {
+        let x = op("channel_moments", || self.with_channels());
+        let others: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
+        let mean = x.mean(keep(&others));
+        (mean.flatten(..), (x - mean).square().mean(&others))
+    }
+
+    /// `[batch, channels, ..]`, in the dtype that a norm is computed in.
+    fn with_channels(&self) -> Result<Tensor> {
+        let shape = self.sizes()?;
+        ensure!(shape.len() >= 2, Shape, "the input {shape} isn't [batch, channels, ..]");
+        Ok(self.cast(self.dtype().or_f32().widened()))
     }
 
     /// Scales to unit Euclidean length along an axis. Lengths under 1e-12 count as 1e-12, as in PyTorch.

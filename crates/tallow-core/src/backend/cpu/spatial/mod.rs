@@ -2,9 +2,10 @@
 
 use crate::Result;
 use crate::array::Array;
-use crate::backend::{Inputs, Kernel};
+use crate::backend::reference::Reference;
+use crate::backend::{Backend, Inputs, Kernel};
 use crate::primitive::spatial::Spatial;
 
-pub(super) fn run(spatial: &Spatial, _: &Kernel, _: &mut Inputs) -> Result<Array> {
-    match *spatial {}
+pub(super) fn run(_: &Spatial, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
+    Reference.run(kernel, inputs)
 }
