@@ -5,12 +5,22 @@
 // `#[derive(Tree)]` names the crate that users depend on.
 extern crate tallow_core as tallow;
 
+mod checks;
+mod context;
+mod init;
 mod layers;
+mod lora;
+mod module;
 mod weights;
 
 pub mod data;
+pub mod loss;
 pub mod optim;
 pub mod train;
 
-pub use layers::{Embedding, LayerNorm, Linear, RmsNorm};
+pub use context::Context;
+pub use init::Init;
+pub use layers::*;
+pub use lora::Lora;
+pub use module::{Module, Sequential};
 pub use weights::Weights;

@@ -5,12 +5,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use tallow_core::internal::mark_as_weight;
-use tallow_core::{DType, Device, Error, ErrorKind, IntoShape, LayerPath, Result, Tensor};
+use tallow_core::{DType, Device, Error, ErrorKind, IntoShape, Key, LayerPath, Result, Tensor, Tree};
+
+use crate::Init;
+use crate::lora::Adapting;
 
 /// How many similar names an error suggests.
 const SUGGESTIONS: usize = 3;
 
-/// Named tensors, seen from one place in a model.
+/// Chooses a fresh tensor's initialiser from its path and shape.
+type InitRule = Arc<dyn Fn(&str, &[usize]) -> Option<Init> + Send + Sync>;
+
+/// Named tensors, stored or freshly initialised, seen from one place in a model.
 ///
 /// It is cheap to clone and to narrow with [`at`](Weights::at). Tensors from a mapped file aren't read
 /// until a computation needs them.
@@ -32,13 +38,68 @@ pub struct Weights {
     path: LayerPath,
     dtype: Option<DType>,
     device: Device,
+    /// The parts of the model that are initialised and not read, each with its seed.
+    fresh: Vec<(LayerPath, u64)>,
+    /// The first rule that answers overrides a layer's own initialiser.
+    init_rules: Vec<InitRule>,
+    pub(crate) adapting: Option<Arc<Adapting>>,
 }
 
 impl Weights {
     /// A view of all these tensors, by their dotted names.
     pub fn new(tensors: impl IntoIterator<Item = (String, Tensor)>) -> Weights {
-        let tensors = Arc::new(tensors.into_iter().collect());
-        Weights { tensors, path: LayerPath::default(), dtype: None, device: Device::Cpu }
+        Weights {
+            tensors: Arc::new(tensors.into_iter().collect()),
+            path: LayerPath::default(),
+            dtype: None,
+            device: Device::Cpu,
+            fresh: Vec::new(),
+            init_rules: Vec::new(),
+            adapting: None,
+        }
+    }
+
+    /// A view of a model's own tensors, from which another can be built without copying them.
+    pub fn from_tree(tree: &impl Tree) -> Weights {
+        Weights::new(tree.named_tensors().into_iter().map(|(name, tensor)| (name, tensor.clone())))
+    }
+
+    /// Weights that every layer initialises as PyTorch does.
+    ///
+    /// A tensor's values depend on the seed and its path, and not on what else the model holds.
+    pub fn random(seed: u64) -> Weights {
+        Weights::new([]).with_fresh("", seed)
+    }
+
+    /// Initialises the part called `name` as [`random`](Weights::random) does, whatever is stored for it.
+    /// This puts a new head on a pretrained model.
+    #[must_use]
+    pub fn with_fresh(mut self, name: impl fmt::Display, seed: u64) -> Weights {
+        self.fresh.insert(0, (self.path.join(name), seed));
+        self
+    }
+
+    /// Lets `rule` choose the initialiser of each fresh tensor from its path and shape. Where it gives
+    /// `None`, the choice stays as it was.
+    ///
+    /// ```
+    /// # use tallow_nn::*;
+    /// let small = Init::Normal { mean: 0.0, std: 0.02 };
+    /// let weights = Weights::random(0).with_init(move |_, shape| (shape.len() > 1).then_some(small));
+    /// ```
+    #[must_use]
+    pub fn with_init(
+        mut self,
+        rule: impl Fn(&str, &[usize]) -> Option<Init> + Send + Sync + 'static,
+    ) -> Weights {
+        self.init_rules.insert(0, Arc::new(rule));
+        self
+    }
+
+    /// Gives fresh matrices `init`, unless a rule chooses another.
+    pub(crate) fn with_default_for_matrices(mut self, init: Init) -> Weights {
+        self.init_rules.push(Arc::new(move |_, shape| (shape.len() > 1).then_some(init)));
+        self
     }
 
     /// The view from a part of the model: names are now looked up after `name` and a dot.
@@ -64,15 +125,35 @@ impl Weights {
         self.path.clone()
     }
 
-    /// Whether there is a tensor called `name` here.
+    /// Whether there is a stored tensor called `name` here.
     pub fn contains(&self, name: &str) -> bool {
-        self.tensors.contains_key(self.path.join(name).as_str())
+        let path = self.path.join(name);
+        self.seed_for(&path).is_none() && self.tensors.contains_key(path.as_str())
     }
 
-    /// The tensor called `name`, which must have the given shape.
+    /// The stored tensor called `name`, which must have the given shape.
     pub fn get(&self, name: &str, shape: impl IntoShape) -> Result<Tensor> {
-        let (path, expected) = (self.path.join(name), Tensor::zeros(shape, DType::F32).shape()?);
-        let tensor = self.tensors.get(path.as_str()).ok_or_else(|| self.missing(path.as_str()))?;
+        self.provide(name, &Tensor::zeros(shape, DType::F32).shape()?, None)
+    }
+
+    /// Like [`get`](Weights::get), but where the weights are fresh the tensor comes from `init`.
+    pub fn get_or_init(&self, name: &str, shape: impl IntoShape, init: Init) -> Result<Tensor> {
+        self.provide(name, &Tensor::zeros(shape, DType::F32).shape()?, Some(init))
+    }
+
+    fn provide(&self, name: &str, expected: &[usize], init: Option<Init>) -> Result<Tensor> {
+        let path = self.path.join(name);
+        let (replacement, is_frozen) = match &self.adapting {
+            Some(adapting) => (adapting.replacement(&path), adapting.freezes(&path)),
+            None => (None, false),
+        };
+        let tensor = match (replacement, self.seed_for(&path)) {
+            (Some(tensor), _) => tensor,
+            (None, Some(seed)) => self.initialise(&path, expected, init, seed)?,
+            (None, None) => {
+                self.tensors.get(path.as_str()).ok_or_else(|| self.missing(path.as_str()))?.clone()
+            }
+        };
         let found = tensor.shape().map_err(|error| error.context(&path))?;
         if found != expected {
             let message =
@@ -80,7 +161,28 @@ impl Weights {
             return Err(Error::new(ErrorKind::Shape, message));
         }
         let dtype = self.dtype.filter(|_| tensor.dtype().is_float()).unwrap_or(tensor.dtype());
-        Ok(mark_as_weight(&tensor.cast(dtype).to_device(self.device)))
+        Ok(mark_as_weight(&tensor.cast(dtype).to_device(self.device)).frozen(is_frozen))
+    }
+
+    fn seed_for(&self, path: &LayerPath) -> Option<u64> {
+        self.fresh.iter().find(|(part, _)| is_within(path.as_str(), part.as_str())).map(|&(_, seed)| seed)
+    }
+
+    fn initialise(
+        &self,
+        path: &LayerPath,
+        shape: &[usize],
+        default: Option<Init>,
+        seed: u64,
+    ) -> Result<Tensor> {
+        let Some(init) = self.init_rules.iter().find_map(|rule| rule(path.as_str(), shape)).or(default)
+        else {
+            let message = format!("the tensor `{path}` is fresh and has no initialiser; use `get_or_init`");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        };
+        let tensor = init.sample(&key_for(seed, path), shape).contiguous();
+        tensor.eval().map_err(|error| error.context(path))?;
+        Ok(tensor)
     }
 
     fn missing(&self, wanted: &str) -> Error {
@@ -105,4 +207,18 @@ impl fmt::Debug for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Weights({} tensors, at `{}`)", self.tensors.len(), self.path)
     }
+}
+
+/// Whether `path` is `part` or lies below it.
+fn is_within(path: &str, part: &str) -> bool {
+    path.strip_prefix(part).is_some_and(|rest| part.is_empty() || rest.is_empty() || rest.starts_with('.'))
+}
+
+/// The FNV-1a hash of a seed and a path. Unlike the standard library's hash, it never changes.
+pub(crate) fn key_for(seed: u64, path: &LayerPath) -> Key {
+    let bytes = seed.to_le_bytes().into_iter().chain(path.as_str().bytes());
+    Key::new(
+        bytes
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
+    )
 }

@@ -2,19 +2,40 @@
 
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
 
-use crate::Weights;
+use crate::checks::ensure;
+use crate::module::stateless_modules;
+use crate::{Init, Weights};
 
 /// A table with a vector for each id.
 #[derive(Tree, Clone, Debug)]
 pub struct Embedding {
     weight: Tensor,
+    #[tree(static)]
+    padding_index: Option<usize>,
     path: LayerPath,
 }
 
 impl Embedding {
     /// Takes the `[count, width]` table called `weight` from `weights`.
     pub fn new(count: usize, width: usize, weights: &Weights) -> Result<Embedding> {
-        Ok(Embedding { weight: weights.get("weight", [count, width])?, path: weights.path() })
+        let weight = weights.get_or_init("weight", [count, width], Init::Normal { mean: 0.0, std: 1.0 })?;
+        Ok(Embedding { weight, padding_index: None, path: weights.path() })
+    }
+
+    /// Like [`new`](Embedding::new), but the row `padding_index` gets no gradient, and is zero when fresh.
+    pub fn with_padding(
+        count: usize,
+        width: usize,
+        padding_index: usize,
+        weights: &Weights,
+    ) -> Result<Embedding> {
+        ensure!(padding_index < count, Index, "the padding index {padding_index} is past a table of {count}");
+        let Embedding { mut weight, path, .. } = Embedding::new(count, width, weights)?;
+        if !weights.contains("weight") {
+            let is_padding = Tensor::arange(count).eq(padding_index).unsqueeze(1);
+            weight = is_padding.select(0, &weight).frozen(weight.is_frozen());
+        }
+        Ok(Embedding { weight, padding_index: Some(padding_index), path })
     }
 
     /// The `[count, width]` table.
@@ -26,6 +47,8 @@ impl Embedding {
     #[track_caller]
     pub fn forward(&self, ids: &Tensor) -> Tensor {
         let _span = layer_span!("embedding", &self.path);
-        self.weight.take(ids, 0)
+        self.weight.embedding(ids, self.padding_index)
     }
 }
+
+stateless_modules!(Embedding);

@@ -1,30 +1,50 @@
-//! The fully connected layer.
+//! Fully connected layers.
 
+use tallow_core::internal::op;
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
 
-use crate::Weights;
+use crate::lora::Adapter;
+use crate::module::stateless_modules;
+use crate::{Init, Weights};
 
-/// `x · weightᵀ + bias`, with `weight` as `[outputs, inputs]`.
+/// `x · weightᵀ + bias`, with `weight` as `[outputs, inputs]`. A [`Lora`](crate::Lora) can adapt it.
 #[derive(Tree, Clone, Debug)]
 pub struct Linear {
     weight: Tensor,
     bias: Option<Tensor>,
+    #[tree(flatten)]
+    adapter: Option<Adapter>,
     path: LayerPath,
 }
 
 impl Linear {
     /// Takes `weight` and `bias` from `weights`.
     pub fn new(inputs: usize, outputs: usize, weights: &Weights) -> Result<Linear> {
-        let layer = Linear::without_bias(inputs, outputs, weights)?;
-        Ok(Linear { bias: Some(weights.get("bias", [outputs])?), ..layer })
+        Linear::build(inputs, outputs, Some(Init::for_fan_in(inputs)), weights)
     }
 
     /// Takes only `weight` from `weights`.
     pub fn without_bias(inputs: usize, outputs: usize, weights: &Weights) -> Result<Linear> {
-        Ok(Linear { weight: weights.get("weight", [outputs, inputs])?, bias: None, path: weights.path() })
+        Linear::build(inputs, outputs, None, weights)
     }
 
-    /// The `[outputs, inputs]` matrix.
+    pub(super) fn build(
+        inputs: usize,
+        outputs: usize,
+        bias: Option<Init>,
+        weights: &Weights,
+    ) -> Result<Linear> {
+        let weight = weights.get_or_init("weight", [outputs, inputs], Init::for_fan_in(inputs))?;
+        let bias = bias.map(|init| weights.get_or_init("bias", [outputs], init)).transpose()?;
+        let path = weights.path();
+        let (weight, adapter) = match &weights.adapting {
+            Some(adapting) => adapting.adapt(weight, &path)?,
+            None => (weight, None),
+        };
+        Ok(Linear { weight, bias, adapter, path })
+    }
+
+    /// The `[outputs, inputs]` matrix, without an adapter's share.
     pub fn weight(&self) -> &Tensor {
         &self.weight
     }
@@ -38,10 +58,55 @@ impl Linear {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         let _span = layer_span!("linear", &self.path);
-        let product = x.matmul(&self.weight.t());
-        match &self.bias {
-            Some(bias) => product + bias,
-            None => product,
+        let output = project(x, &self.weight, self.bias.as_ref());
+        match &self.adapter {
+            Some(adapter) => adapter.forward(x).cast(output.dtype()) + output,
+            None => output,
         }
+    }
+}
+
+/// `first · weight[o] · second + bias[o]` for each output `o`.
+#[derive(Tree, Clone, Debug)]
+pub struct Bilinear {
+    weight: Tensor,
+    bias: Option<Tensor>,
+    path: LayerPath,
+}
+
+impl Bilinear {
+    /// Takes `weight`, as `[outputs, first, second]`, and `bias` from `weights`.
+    pub fn new(first: usize, second: usize, outputs: usize, weights: &Weights) -> Result<Bilinear> {
+        let layer = Bilinear::without_bias(first, second, outputs, weights)?;
+        Ok(Bilinear { bias: Some(weights.get_or_init("bias", [outputs], Init::for_fan_in(first))?), ..layer })
+    }
+
+    /// Takes only `weight` from `weights`.
+    pub fn without_bias(first: usize, second: usize, outputs: usize, weights: &Weights) -> Result<Bilinear> {
+        let weight = weights.get_or_init("weight", [outputs, first, second], Init::for_fan_in(first))?;
+        Ok(Bilinear { weight, bias: None, path: weights.path() })
+    }
+
+    /// Maps `[.., first]` and `[.., second]` to `[.., outputs]`.
+    #[track_caller]
+    pub fn forward(&self, first: &Tensor, second: &Tensor) -> Tensor {
+        let _span = layer_span!("bilinear", &self.path);
+        op("bilinear", || {
+            let [outputs, width, _] = self.weight.dims();
+            let rows = project(second, &self.weight.flatten(..2), None).unflatten(-1, [outputs, width]);
+            let product = rows.matmul(&first.unsqueeze(-1)).squeeze(-1);
+            Ok(self.bias.iter().fold(product, |product, bias| product + bias))
+        })
+    }
+}
+
+stateless_modules!(Linear);
+
+#[track_caller]
+pub(super) fn project(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
+    let product = x.matmul(&weight.t());
+    match bias {
+        Some(bias) => product + bias,
+        None => product,
     }
 }

@@ -1,0 +1,148 @@
+//! What changes as a model runs.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+
+use tallow_core::__macros::{Setting, Visitor};
+use tallow_core::{Error, ErrorKind, Key, LayerPath, Tensor, Tree};
+
+/// The mode, the random key and the running statistics of a model's forward passes.
+///
+/// A model never changes, so what a pass would change in it is kept here. The context has the same structure
+/// before and after each pass.
+///
+/// ```
+/// # use tallow_core::*;
+/// # use tallow_nn::*;
+/// let mut model = BatchNorm::new(1, &Weights::random(0))?;
+/// let mut context = Context::training(Key::new(0), &model);
+/// let _ = model.forward(&Tensor::new([[9.0f32], [11.0]]), &mut context);
+/// context.store_statistics(&mut model);
+/// assert_eq!(Weights::from_tree(&model).get("running_mean", [1])?.item::<f32>()?, 1.0);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Tree, Clone, Debug)]
+pub struct Context {
+    #[tree(static)]
+    is_training: bool,
+    key: Key,
+    /// By each tensor's path in the model's weights.
+    statistics: BTreeMap<String, Tensor>,
+}
+
+impl Context {
+    /// A context in which dropout does nothing, and norms use the statistics that the model holds.
+    pub fn inference() -> Context {
+        Context { is_training: false, key: Key::new(0), statistics: BTreeMap::new() }
+    }
+
+    /// A context for training `model`, which starts from the model's running statistics.
+    pub fn training(key: Key, model: &(impl Tree + ?Sized)) -> Context {
+        let mut statistics = BTreeMap::new();
+        for (path, tensor) in statistic_paths(model).into_iter().zip(model.tensors()) {
+            let Some(path) = path else { continue };
+            let clash = |tensor: &mut Tensor| {
+                let cause = format!("two layers keep `{path}`; give each its own place with `Weights::at`");
+                *tensor = Error::new(ErrorKind::InvalidInput, cause).into();
+            };
+            statistics.entry(path.to_string()).and_modify(clash).or_insert_with(|| tensor.frozen(false));
+        }
+        Context { is_training: true, key, statistics }
+    }
+
+    /// A copy for inference with the statistics gathered so far, as validation needs.
+    #[must_use]
+    pub fn for_inference(&self) -> Context {
+        Context { is_training: false, ..self.clone() }
+    }
+
+    /// Whether layers should behave as in training.
+    pub fn is_training(&self) -> bool {
+        self.is_training
+    }
+
+    /// Switches the mode, for instance to keep a pretrained part's statistics as they are.
+    pub fn set_training(&mut self, is_training: bool) {
+        self.is_training = is_training;
+    }
+
+    /// A key that no other call gives.
+    pub fn next_key(&mut self) -> Key {
+        let [kept, given] = self.key.split();
+        self.key = kept;
+        given
+    }
+
+    /// Puts the running statistics into `model`, which can then be saved or served without this context.
+    pub fn store_statistics(&self, model: &mut (impl Tree + ?Sized)) {
+        let mut paths = statistic_paths(model).into_iter();
+        model.for_each_tensor_mut(&mut |tensor| {
+            if let Some(current) = paths.next().flatten().and_then(|path| self.statistics.get(path.as_str()))
+            {
+                *tensor = current.clone();
+            }
+        });
+    }
+
+    pub(crate) fn read(&self, statistic: &Statistic) -> Tensor {
+        self.statistics.get(statistic.path.0.as_str()).unwrap_or(&statistic.stored).clone()
+    }
+
+    pub(crate) fn update(&mut self, statistic: &Statistic, next: impl FnOnce(&Tensor) -> Tensor) {
+        let value = next(&self.read(statistic)).stop_gradient();
+        self.statistics.insert(statistic.path.0.to_string(), value);
+    }
+}
+
+/// A tensor of a model that forward passes update, and gradients don't.
+#[derive(Clone, Debug)]
+pub(crate) struct Statistic {
+    path: StatisticPath,
+    stored: Tensor,
+}
+
+/// Comes before a statistic's tensor in a walk.
+#[derive(Clone, Debug, PartialEq)]
+struct StatisticPath(LayerPath);
+
+impl Statistic {
+    pub fn new(path: LayerPath, stored: &Tensor) -> Statistic {
+        Statistic { path: StatisticPath(path), stored: stored.frozen(true) }
+    }
+}
+
+impl Tree for Statistic {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        visitor.setting(&self.path);
+        visitor.tensor(&self.stored);
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+        visit(&mut self.stored);
+        // If it could be thawed, weight decay would wear it away.
+        self.stored = self.stored.frozen(true);
+    }
+}
+
+/// For each tensor of `model`, its path if it is a statistic.
+fn statistic_paths(model: &(impl Tree + ?Sized)) -> Vec<Option<LayerPath>> {
+    #[derive(Default)]
+    struct Finder {
+        next: Option<LayerPath>,
+        paths: Vec<Option<LayerPath>>,
+    }
+
+    impl<'a> Visitor<'a> for Finder {
+        fn setting(&mut self, setting: &'a dyn Setting) {
+            self.next = (setting as &dyn Any).downcast_ref().map(|StatisticPath(path)| path.clone());
+        }
+
+        fn tensor(&mut self, _: &'a Tensor) {
+            self.paths.push(self.next.take());
+        }
+    }
+
+    let mut finder = Finder::default();
+    model.walk(&mut finder);
+    finder.paths
+}
