@@ -1,7 +1,7 @@
 //! Pretrained architectures, and the tasks that they serve.
 //!
 //! A task (`tasks`) joins a tokenizer (`tokenizer`), an architecture (`encoder`) and what the model's
-//! files add on top of it (`sentence`). `checkpoint` reads those files.
+//! files add on top of it (`sentence`). `checkpoint` reads those files, and `save` writes them.
 
 #![forbid(unsafe_code)]
 
@@ -13,12 +13,16 @@ mod checkpoint;
 mod download;
 mod encoder;
 mod json;
+mod named;
+mod peft;
+mod save;
 mod sentence;
 mod tasks;
 mod tokenizer;
 
 pub use download::download;
 pub use encoder::{Encoder, EncoderConfig, TokenBatch};
+pub use peft::{load_lora, save_lora};
 pub use sentence::{Prompt, SentenceEncoder};
 pub use tasks::{
     Classification, Embedder, Entity, Label, Ranked, Reranker, TaggedText, TaggedToken, TextClassifier,

@@ -23,12 +23,19 @@ pub struct TokenBatch {
     pub(super) distance_buckets: Option<Tensor>,
     #[tree(static)]
     offsets: Vec<usize>,
+    /// How many tokens at the start of each sequence are a prompt's.
+    #[tree(static)]
+    pub(crate) prompt_tokens: usize,
 }
 
 impl TokenBatch {
     /// The rows of the encoder's output that each sequence takes.
     pub fn spans(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
         self.offsets.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    pub(crate) fn after_prompt(self, prompt_tokens: usize) -> Self {
+        Self { prompt_tokens, ..self }
     }
 }
 
@@ -58,6 +65,7 @@ impl Encoder {
             boundaries: vector(offsets.iter().map(|&offset| offset as u32).collect()),
             distance_buckets: self.relative_attention_bias.is_some().then(buckets),
             offsets,
+            prompt_tokens: 0,
         })
     }
 

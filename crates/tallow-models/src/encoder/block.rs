@@ -5,16 +5,21 @@ use tallow_nn::{LayerNorm, Linear, Weights};
 
 use super::config::{EncoderConfig, Family};
 use crate::activation::Activation;
+use crate::named::Named;
 
 #[derive(Tree, Clone)]
 pub(super) struct Block {
     attention: SelfAttention,
-    attention_norm: LayerNorm,
-    up: Linear,
+    #[tree(flatten)]
+    attention_norm: Named<LayerNorm>,
+    #[tree(flatten)]
+    up: Named<Linear>,
     #[tree(static)]
     activation: Activation,
-    down: Linear,
-    output_norm: LayerNorm,
+    #[tree(flatten)]
+    down: Named<Linear>,
+    #[tree(flatten)]
+    output_norm: Named<LayerNorm>,
     path: LayerPath,
 }
 
@@ -30,13 +35,14 @@ impl Block {
             }
             Family::DistilBert => ["sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"],
         };
+        let norm = |w: &Weights| LayerNorm::new(hidden, config.epsilon(), w);
         Ok(Self {
             attention: SelfAttention::new(config, &w.at("attention"))?,
-            attention_norm: LayerNorm::new(hidden, config.epsilon(), &w.at(attention_norm))?,
-            up: Linear::new(hidden, inner, &w.at(up))?,
+            attention_norm: Named::load(w, attention_norm, norm)?,
+            up: Named::load(w, up, |w| Linear::new(hidden, inner, w))?,
             activation: config.fields.hidden_act.unwrap_or(Activation::Gelu),
-            down: Linear::new(inner, hidden, &w.at(down))?,
-            output_norm: LayerNorm::new(hidden, config.epsilon(), &w.at(output_norm))?,
+            down: Named::load(w, down, |w| Linear::new(inner, hidden, w))?,
+            output_norm: Named::load(w, output_norm, norm)?,
             path: w.path().clone(),
         })
     }
@@ -51,10 +57,14 @@ impl Block {
 
 #[derive(Tree, Clone)]
 struct SelfAttention {
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    output: Linear,
+    #[tree(flatten)]
+    query: Named<Linear>,
+    #[tree(flatten)]
+    key: Named<Linear>,
+    #[tree(flatten)]
+    value: Named<Linear>,
+    #[tree(flatten)]
+    output: Named<Linear>,
     #[tree(static)]
     heads: usize,
     path: LayerPath,
@@ -68,7 +78,8 @@ impl SelfAttention {
             Family::DistilBert => ["q_lin", "k_lin", "v_lin", "out_lin"],
         };
         let hidden = config.hidden_size();
-        let [query, key, value, output] = names.map(|name| Linear::new(hidden, hidden, &w.at(name)));
+        let [query, key, value, output] =
+            names.map(|name| Named::load(w, name, |w| Linear::new(hidden, hidden, w)));
         let heads = config.fields.num_attention_heads;
         Ok(Self { query: query?, key: key?, value: value?, output: output?, heads, path: w.path().clone() })
     }

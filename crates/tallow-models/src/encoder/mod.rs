@@ -18,13 +18,18 @@ pub(crate) use head::ClassificationHead;
 
 use crate::Tokens;
 use crate::checkpoint::load_weights;
+use crate::named::Named;
 
 /// A transformer encoder of the BERT family, from token ids to a hidden state for each token.
+///
+/// Its tensors have the names of transformers' base model.
 #[derive(Tree, Clone)]
 pub struct Encoder {
     embeddings: Embeddings,
-    layers: Vec<Block>,
+    #[tree(flatten)]
+    layers: Named<Vec<Block>>,
     /// MPNet's bias on attention scores, for each head and each bucket of distances.
+    #[tree(rename = "encoder.relative_attention_bias")]
     relative_attention_bias: Option<Embedding>,
     #[tree(static)]
     config: EncoderConfig,
@@ -43,15 +48,20 @@ impl Encoder {
     /// Builds the encoder from weights named as in transformers' base model.
     pub fn new(config: &EncoderConfig, weights: &Weights) -> Result<Self> {
         let fields = &config.fields;
-        let stack = weights.at(if config.family == Family::DistilBert { "transformer" } else { "encoder" });
-        let layer = |index| Block::new(config, &stack.at(format_args!("layer.{index}")));
+        let (stack, list) = match config.family {
+            Family::DistilBert => (weights.at("transformer"), "transformer.layer"),
+            _ => (weights.at("encoder"), "encoder.layer"),
+        };
+        let blocks = |w: &Weights| {
+            (0..fields.num_hidden_layers).map(|index| Block::new(config, &w.at(index))).collect()
+        };
         let relative_bias = || {
             let buckets = fields.relative_attention_num_buckets.unwrap_or(32);
             Embedding::new(buckets, fields.num_attention_heads, &stack.at("relative_attention_bias"))
         };
         Ok(Self {
             embeddings: Embeddings::new(config, &weights.at("embeddings"))?,
-            layers: (0..fields.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            layers: Named::load(weights, list, blocks)?,
             relative_attention_bias: (config.family == Family::MpNet).then(relative_bias).transpose()?,
             config: config.clone(),
             path: stack.path().clone(),
@@ -96,9 +106,13 @@ impl Encoder {
 
 #[derive(Tree, Clone)]
 struct Embeddings {
+    #[tree(rename = "word_embeddings")]
     words: Embedding,
+    #[tree(rename = "position_embeddings")]
     positions: Embedding,
+    #[tree(rename = "token_type_embeddings")]
     token_types: Option<Embedding>,
+    #[tree(rename = "LayerNorm")]
     norm: LayerNorm,
     path: LayerPath,
 }

@@ -126,9 +126,17 @@ impl Head {
         self.dimension
     }
 
-    pub(super) fn forward(&self, hidden: &Tensor, batch: &TokenBatch, prompt_tokens: usize) -> Tensor {
+    /// The tensors of each module that has some, with its folder.
+    pub(super) fn tensors_by_folder(&self) -> impl Iterator<Item = (&str, Vec<(String, &Tensor)>)> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Dense(dense) => Some((dense.folder.as_str(), dense.named_tensors())),
+            Step::Normalize => None,
+        })
+    }
+
+    pub(super) fn forward(&self, hidden: &Tensor, batch: &TokenBatch) -> Tensor {
         let _span = layer_span!("pooling", &self.path);
-        let pooled = self.pooling.forward(hidden, batch, prompt_tokens);
+        let pooled = self.pooling.forward(hidden, batch);
         let output = self.steps.iter().fold(pooled, |x, step| match step {
             Step::Dense(dense) => dense.forward(&x),
             Step::Normalize => x.normalize(-1),
@@ -148,6 +156,8 @@ struct Dense {
     residual: Option<Linear>,
     #[tree(static)]
     outputs: usize,
+    #[tree(static)]
+    folder: String,
 }
 
 impl Dense {
@@ -179,6 +189,7 @@ impl Dense {
             adds_input,
             residual: (adds_input && inputs != outputs).then(|| linear("residual", false)).transpose()?,
             outputs,
+            folder: entry.path.clone(),
         })
     }
 

@@ -38,8 +38,8 @@ impl Pooling {
         hidden * self.modes.len()
     }
 
-    pub fn forward(&self, hidden: &Tensor, batch: &TokenBatch, prompt_tokens: usize) -> Tensor {
-        let skip = if self.include_prompt { 0 } else { prompt_tokens };
+    pub fn forward(&self, hidden: &Tensor, batch: &TokenBatch) -> Tensor {
+        let skip = if self.include_prompt { 0 } else { batch.prompt_tokens };
         let pooled = |span: &Range<usize>| span.start + skip.min(span.len() - 1)..span.end;
         // All modes but one are weighted sums, which one matmul does for the whole batch.
         let sum = |weight: &dyn Fn(usize, Range<usize>) -> f32| {

@@ -1,12 +1,15 @@
 //! Texts to vectors.
 
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use tallow_core::Result;
-use tallow_io::ModelSource;
+use tallow_io::{ModelFiles, ModelSource};
 
 use super::run;
 use crate::checkpoint::Checkpoint;
+use crate::save::write_folder;
 use crate::sentence::{Head, InputSettings, ModelSettings, ModuleList};
 use crate::{Chunk, EncoderConfig, Prompt, SentenceEncoder, TokenBatch, Tokenizer, Tokens, stage};
 
@@ -26,6 +29,8 @@ pub struct Embedder {
     settings: ModelSettings,
     input: InputSettings,
     max_length: usize,
+    /// What a saved model is a copy of.
+    files: Arc<ModelFiles>,
 }
 
 /// The embedding of one text.
@@ -61,7 +66,14 @@ impl Embedder {
         if input.do_lower_case {
             tokenizer.lowercase()?;
         }
-        Ok(Self { model: SentenceEncoder { encoder, head }, tokenizer, settings, input, max_length })
+        Ok(Self {
+            model: SentenceEncoder { encoder, head },
+            tokenizer,
+            settings,
+            input,
+            max_length,
+            files: files.into(),
+        })
     }
 
     /// Embeds each text, with the model's default prompt if it has one.
@@ -107,6 +119,28 @@ impl Embedder {
         &self.model
     }
 
+    /// This embedder with other tensors, such as those that training made of [`model`](Self::model).
+    #[must_use]
+    pub fn with_model(self, model: SentenceEncoder) -> Self {
+        Self { model, ..self }
+    }
+
+    /// The texts as one input of [`SentenceEncoder::forward`], tokenized as [`embed_with`](Self::embed_with) does.
+    pub fn batch(&self, texts: &[impl AsRef<str>], prompt: &Prompt) -> Result<TokenBatch> {
+        let (sequences, prompt_tokens) = self.tokenize(texts.iter().map(AsRef::as_ref), prompt)?;
+        Ok(self.model.encoder.batch(&sequences.collect::<Result<Vec<_>>>()?)?.after_prompt(prompt_tokens))
+    }
+
+    /// Saves the model as a folder that [`load`](Self::load) and sentence-transformers read.
+    ///
+    /// `folder` must be new or empty, and appears whole or not at all.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        write_folder(folder.as_ref(), |draft| {
+            self.files.copy_to(draft)?;
+            self.model.update_weights_in(draft)
+        })
+    }
+
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
@@ -117,6 +151,21 @@ impl Embedder {
         texts: &mut dyn Iterator<Item = &str>,
         prompt: &Prompt,
     ) -> Result<Vec<TextEmbedding>> {
+        let (sequences, prompt_tokens) = self.tokenize(texts, prompt)?;
+        let forward = |batch: &TokenBatch| self.model.forward(&batch.clone().after_prompt(prompt_tokens));
+        run(&self.model.encoder, sequences, forward, |Tokens { ids, truncated, .. }, vector| TextEmbedding {
+            vector: vector.to_vec(),
+            tokens: ids.len(),
+            truncated: *truncated,
+        })
+    }
+
+    /// The tokens of each text with `prompt` before it, and how many of them are the prompt's.
+    fn tokenize<'a, 'text>(
+        &'a self,
+        texts: impl Iterator<Item = &'text str>,
+        prompt: &'a Prompt,
+    ) -> Result<(impl Iterator<Item = Result<Tokens>>, usize)> {
         let max_length = self.max_length(prompt);
         let prompt = self.prompt_text(prompt)?;
         // The prompt's tokens count with the special token before them, but not the one after.
@@ -124,13 +173,10 @@ impl Embedder {
             "" => 0,
             _ => self.tokenizer.encode(prompt, max_length)?.ids.len().saturating_sub(1),
         };
-        let sequences = texts.map(|text| self.tokenizer.encode(&[prompt, text].concat(), max_length));
-        let forward = |batch: &TokenBatch| self.model.forward(batch, prompt_tokens);
-        run(&self.model.encoder, sequences, forward, |Tokens { ids, truncated, .. }, vector| TextEmbedding {
-            vector: vector.to_vec(),
-            tokens: ids.len(),
-            truncated: *truncated,
-        })
+        Ok((
+            texts.map(move |text| self.tokenizer.encode(&[prompt, text].concat(), max_length)),
+            prompt_tokens,
+        ))
     }
 }
 

@@ -4,6 +4,7 @@ mod bad_models;
 mod embedding;
 mod reference;
 mod tokenizing;
+mod training;
 
 use std::fs;
 use std::path::{Path, PathBuf};
