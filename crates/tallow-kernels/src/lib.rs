@@ -9,12 +9,15 @@
 #![allow(unsafe_code)]
 
 pub mod attention;
+pub mod conv;
 pub mod convert;
 pub mod gemm;
 pub mod map;
 pub mod pool;
+pub mod pooling;
 pub mod reduce;
 pub mod rows;
+pub mod window;
 
 mod block;
 mod math;

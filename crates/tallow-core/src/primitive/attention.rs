@@ -1,13 +1,13 @@
 //! Scaled dot-product attention, a fused primitive.
 
 use super::fused::row_max;
-use super::{Batch, Fused};
 use crate::array::Array;
 use crate::error::ensure;
 use crate::shape::Spec;
 use crate::{Dim, Result, Tensor, keep};
 
 /// Takes queries, keys and values as `[batch, heads, positions, depth]`, then the optional inputs in order.
+/// Under `vmap` there are more batch axes, which need not merge and so are never copied.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Attention {
     pub scale: f64,
@@ -28,8 +28,9 @@ impl Attention {
     }
 
     pub(super) fn infer(&self, inputs: &[&Spec]) -> Result<Spec> {
-        let [q, k, v] = [0, 1, 2].map(|input| &inputs[input].shape);
-        let shapes = || format!("queries {q}, keys {k} and values {v}");
+        let outer = inputs[0].shape.len() - 4;
+        let [q, k, v] = [0, 1, 2].map(|input| &inputs[input].shape[outer..]);
+        let shapes = || format!("queries {q:?}, keys {k:?} and values {v:?}");
         ensure!(q[0].equals(k[0])? && k[0].equals(v[0])?, Shape, "{} differ in batch size", shapes());
         ensure!(q[3].equals(k[3])?, Shape, "{}: queries and keys differ in depth", shapes());
         let pair_up = k[1].equals(v[1])? && k[2].equals(v[2])?;
@@ -41,7 +42,7 @@ impl Attention {
             ensure!(is_list, Shape, "segments must be a list of integers, not {dtype}{shape}");
             ensure!(q[2].equals(k[2])?, Shape, "{}: segments need as many queries as keys", shapes());
         }
-        let shape = q.with(3, v[3]);
+        let shape = inputs[0].shape.with(outer + 3, v[3]);
         shape.validate()?;
         Ok(Spec { shape, dtype: inputs[0].dtype })
     }
@@ -49,33 +50,25 @@ impl Attention {
     /// The segment boundaries among computed inputs, once they are seen to be sound.
     pub fn boundaries(&self, inputs: &[Array]) -> Result<Option<Vec<usize>>> {
         let Some(segments) = self.segments(inputs) else { return Ok(None) };
-        let length = inputs[0].shape()[2];
+        let length = inputs[0].shape()[inputs[0].layout.rank() - 2];
         let values: Vec<_> = (0..segments.count()).map(|index| segments.get(&[index]).int()).collect();
         let spans_all = values.first() == Some(&0) && values.last() == Some(&(length as i128));
         ensure!(spans_all && values.is_sorted(), Index, "segment boundaries must ascend from 0 to {length}");
         Ok(Some(values.into_iter().map(|value| value as usize).collect()))
     }
 
-    /// Folds the mapped axis into the batch axis. The segments must be the same for all examples.
-    pub(super) fn batch(&self, batch: &Batch) -> Result<Tensor> {
-        let mut inputs: Vec<_> =
-            (0..3 + usize::from(self.has_bias)).map(|input| batch.spread(input).flatten(0..2)).collect();
-        inputs.extend(self.segments(batch.inputs).cloned());
-        let output = Tensor::apply(Fused::Attention(*self), &inputs.iter().collect::<Vec<_>>())?;
-        Ok(output.unflatten(0, [batch.size, batch.inputs[0].dim(-4)]))
-    }
-
     pub(super) fn decompose(&self, inputs: &[Tensor]) -> Tensor {
         let (q, k, v) = (&inputs[0], &inputs[1], &inputs[2]);
-        let ([batch, heads, queries, _], [_, kv_heads, keys, _]) = (q.dims(), k.dims());
+        let (heads, kv_heads, queries, keys) = (q.dim(-3), k.dim(-3), q.dim(-2), k.dim(-2));
         let per_query_head = |x: &Tensor| {
             if heads == kv_heads {
                 return x.clone();
             }
-            let repeated = x.unsqueeze(2).broadcast_to([batch, kv_heads, heads / kv_heads, keys, x.dim(3)]);
-            repeated.reshape([batch, heads, keys, x.dim(3)])
+            let mut repeated = x.all_dims();
+            repeated.insert(x.rank() - 2, heads / kv_heads);
+            x.unsqueeze(-3).broadcast_to(repeated).flatten([-4, -3])
         };
-        let mut scores = q.matmul(&per_query_head(k).transpose(2, 3)) * self.scale;
+        let mut scores = q.matmul(&per_query_head(k).t()) * self.scale;
         if let Some(bias) = self.bias(inputs) {
             scores += bias;
         }

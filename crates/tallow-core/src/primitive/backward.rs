@@ -58,6 +58,11 @@ impl MultiRules for Backward {
     }
 
     fn batch(&self, batch: &Batch) -> Result<Vec<Tensor>> {
-        flat::vmap(|inputs| self.define(inputs), batch)
+        // The kernel would sum a parameter's cotangent over the examples.
+        let is_norm = matches!(self.of, Fused::LayerNorm { .. } | Fused::RmsNorm { .. });
+        match self.of.batched_inputs(batch).filter(|_| !is_norm || self.wanted == 1) {
+            Some(inputs) => Tensor::apply_several(*self, &inputs.iter().collect::<Vec<_>>()),
+            None => flat::vmap(|inputs| self.define(inputs), batch),
+        }
     }
 }

@@ -47,6 +47,24 @@ impl Fused {
         };
         result.cast(dtype)
     }
+
+    /// The inputs with which this primitive, or its backward pass, computes a whole batch. `None` if what a
+    /// batch shares, a norm's parameters or attention's segments, differs between the examples.
+    pub(super) fn batched_inputs(&self, batch: &Batch) -> Option<Vec<Tensor>> {
+        let shared = match *self {
+            Self::Softmax | Self::LogSoftmax => 0..0,
+            Self::LayerNorm { .. } => 1..3,
+            Self::RmsNorm { .. } => 1..2,
+            Self::Attention(Attention { has_bias, has_segments, .. }) => {
+                3 + usize::from(has_bias)..3 + usize::from(has_bias) + usize::from(has_segments)
+            }
+        };
+        let batched = |input: usize| match shared.contains(&input) {
+            true => (!batch.is_batched[input]).then(|| batch.inputs[input].clone()),
+            false => Some(batch.spread(input)),
+        };
+        (0..batch.inputs.len()).map(batched).collect()
+    }
 }
 
 /// The largest element of each row, and -inf for an empty one. Subtracting it keeps `exp` from overflowing.
@@ -96,16 +114,9 @@ impl Rules for Fused {
     }
 
     fn batch(&self, batch: &Batch) -> Result<Tensor> {
-        match self {
-            Self::Attention(attention) if attention.segments(batch.is_batched) != Some(&true) => {
-                attention.batch(batch)
-            }
-            Self::Softmax | Self::LogSoftmax | Self::LayerNorm { .. } | Self::RmsNorm { .. }
-                if !batch.is_batched[1..].contains(&true) =>
-            {
-                Tensor::apply(*self, &batch.inputs.iter().collect::<Vec<_>>())
-            }
-            _ => Ok(flat::vmap(|inputs| Ok(vec![self.decompose(inputs)]), batch)?.remove(0)),
+        match self.batched_inputs(batch) {
+            Some(inputs) => Tensor::apply(*self, &inputs.iter().collect::<Vec<_>>()),
+            None => Ok(flat::vmap(|inputs| Ok(vec![self.decompose(inputs)]), batch)?.remove(0)),
         }
     }
 }

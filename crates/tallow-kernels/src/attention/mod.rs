@@ -3,10 +3,13 @@
 //! Keys are taken a block at a time. Each query keeps the greatest score so far, the sum of its weights
 //! and their weighted values, and rescales the last two when the first grows.
 
+mod backward;
 mod single;
 mod tiled;
 
 use std::ops::Range;
+
+pub use backward::{Gradients, attention_backward};
 
 use crate::block::{Block, Rows, check_bounds, even_step, step};
 use crate::memory::Shared;
@@ -146,7 +149,12 @@ impl<'a> Attention<'a> {
             if !run.is_empty() {
                 let keys = if self.segments.is_some() { start..start + len } else { 0..self.keys };
                 let batch = index / self.heads / slots;
-                let task = self.task(batch, head, start + run.start..start + run.end, keys, &out);
+                let out = head_rows(
+                    &out,
+                    [self.queries, self.heads, self.value_depth],
+                    [batch, start + run.start, head],
+                );
+                let task = self.task(batch, head, start + run.start..start + run.end, keys, out);
                 if single::suits(&task) { single::attend::<V>(task) } else { tiled::attend::<V>(task) }
             }
         };
@@ -166,15 +174,13 @@ impl<'a> Attention<'a> {
         head: usize,
         queries: Range<usize>,
         keys: Range<usize>,
-        out: &Shared<f32>,
+        out: Rows,
     ) -> Task<'_> {
         let kv_head = head / (self.heads / self.kv_heads);
         let rows = |view: &Strided<'a>, head, len, positions: &Range<usize>, depth| {
             view.matrix(batch, head, [len, depth]).slice(positions.clone(), 0..depth)
         };
         let bias = self.bias.map(|bias| bias.matrix(batch, head, [self.queries, self.keys]));
-        let stride = self.heads * self.value_depth;
-        let start = out.at((batch * self.queries + queries.start) * stride + head * self.value_depth);
         Task {
             q: rows(&self.q, head, self.queries, &queries, self.depth),
             k: rows(&self.k, kv_head, self.keys, &keys, self.depth),
@@ -184,8 +190,21 @@ impl<'a> Attention<'a> {
             diagonal: self
                 .causal
                 .then(|| (self.keys - keys.start) as isize - (self.queries - queries.start) as isize),
-            out: Rows { start, width: self.value_depth, stride },
+            out,
         }
+    }
+}
+
+/// One head's rows of a `[batch, positions, heads, depth]` array, from some position on.
+fn head_rows(
+    array: &Shared<f32>,
+    [positions, heads, depth]: [usize; 3],
+    [batch, first, head]: [usize; 3],
+) -> Rows {
+    Rows {
+        start: array.at(((batch * positions + first) * heads + head) * depth),
+        width: depth,
+        stride: heads * depth,
     }
 }
 

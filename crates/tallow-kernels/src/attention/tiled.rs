@@ -123,7 +123,7 @@ fn advance<V: Simd, W: Vector>(
     }
 }
 
-fn store<V: Simd>(task: &mut Task, group: Range<usize>, results: Block, spare: &mut [f32]) {
+pub(super) fn store<V: Simd>(task: &mut Task, group: Range<usize>, results: Block, spare: &mut [f32]) {
     let width = task.out.width.next_multiple_of(V::LANES);
     if width == task.out.width {
         // SAFETY: these are the group's results, which are whole vectors wide and the task's own.
@@ -136,7 +136,7 @@ fn store<V: Simd>(task: &mut Task, group: Range<usize>, results: Block, spare: &
 
 /// Sets the panel `out` to `a`, or its transpose, times `panel`, plus its old value times any `decay`.
 #[inline(always)]
-fn multiply<V: Simd, W: Vector, const TRANSPOSE: bool>(
+pub(super) fn multiply<V: Simd, W: Vector, const TRANSPOSE: bool>(
     a: Block,
     panel: &[f32],
     out: &mut [f32],
@@ -175,7 +175,7 @@ const fn tile_rows<V: Simd, W: Vector>() -> usize {
 
 /// Adds the bias to the scores, and hides the keys that come after each query.
 #[inline(always)]
-fn mask<V: Simd, W: Vector>(
+pub(super) fn mask<V: Simd, W: Vector>(
     task: &Task,
     group: Range<usize>,
     first_key: usize,
@@ -208,7 +208,7 @@ fn mask<V: Simd, W: Vector>(
 /// Turns scores into weights and updates the peak and the total. Returns the factor by which earlier
 /// weights shrink.
 #[inline(always)]
-fn exponentiate<W: Vector>(scores: &mut [f32], peak: &mut [f32], total: &mut [f32]) -> W {
+pub(super) fn exponentiate<W: Vector>(scores: &mut [f32], peak: &mut [f32], total: &mut [f32]) -> W {
     let old_peak = W::read(peak);
     let mut new_peak = old_peak;
     for row in scores.chunks_exact(W::LANES) {

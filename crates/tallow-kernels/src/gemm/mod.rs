@@ -14,8 +14,8 @@ use half::{bf16, f16};
 pub use packed::Packed;
 
 use crate::block::Block;
-use crate::map::{self, Binary, Source, Unary};
-use crate::simd::{Element, dispatch};
+use crate::map::{Source, Unary, transform, unary_with};
+use crate::simd::{Element, Pair, Simd, dispatch, enter, inlined};
 
 /// A matrix's storage.
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,7 @@ macro_rules! with_block {
         }
     };
 }
-use with_block;
+pub(crate) use with_block;
 
 impl<'a> Matrix<'a> {
     /// A contiguous matrix of `f32`, stored row after row.
@@ -94,7 +94,7 @@ impl<'a> Matrix<'a> {
     }
 
     #[inline(always)]
-    fn block<E: Element>(self, data: &'a [E]) -> Block<'a, E> {
+    pub(crate) fn block<E: Element>(self, data: &'a [E]) -> Block<'a, E> {
         Block::new(data, self.offset, [self.rows, self.cols], [self.row_stride, self.col_stride])
     }
 
@@ -109,6 +109,10 @@ impl<'a> Matrix<'a> {
 /// Overwrites the row-major `[m, n]` matrix `out` with `a`, `[m, k]`, times `b`, `[k, n]`, and applies
 /// the epilogue's steps in order. Any size may be 0. Large products use the pool.
 pub fn gemm(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
+    dispatch!(V => gemm_with::<V>(a, b, epilogue, out))
+}
+
+pub(crate) fn gemm_with<V: Simd>(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
     let [k, n] = match b {
         Rhs::Plain(b) => [b.rows, b.cols],
         Rhs::Packed(b) => [b.rows(), b.cols()],
@@ -128,24 +132,33 @@ pub fn gemm(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
         _ if out.is_empty() => {}
         _ if k == 0 => {
             out.fill(0.0);
-            apply_afterwards(epilogue, n, out);
+            apply_afterwards::<V>(epilogue, n, out);
         }
         Rhs::Plain(b) if n == 1 => {
-            dispatch!(V => column::multiply::<V>(a, b, out));
-            apply_afterwards(epilogue, n, out);
+            column::multiply::<V>(a, b, out);
+            apply_afterwards::<V>(epilogue, n, out);
         }
-        _ => dispatch!(V => driver::multiply::<V>(a, b, n, epilogue, out)),
+        _ => driver::multiply::<V>(a, b, n, epilogue, out),
     }
 }
 
-fn apply_afterwards(epilogue: &[Epilogue], n: usize, out: &mut [f32]) {
-    let add = |addend: Source, out: &mut [f32]| map::binary(Binary::Add, Source::Output, addend, out);
+/// Applies an epilogue to a finished `[m, n]` matrix.
+pub(crate) fn apply_afterwards<V: Simd>(epilogue: &[Epilogue], n: usize, out: &mut [f32]) {
+    let add = inlined!(|addend: Source, out: &mut [f32]| {
+        transform([Source::Output, addend], out, inlined!(|[sum, term]: [Pair<V>; 2]| sum + term))
+    });
     for step in epilogue {
         match *step {
-            Epilogue::Bias(&[bias]) => add(Source::Splat(bias), out),
-            Epilogue::Bias(bias) => out.chunks_exact_mut(n).for_each(|row| add(Source::Slice(bias), row)),
-            Epilogue::Activation(op) => map::unary(op, Source::Output, out),
-            Epilogue::Residual(residual) => add(Source::Slice(residual), out),
+            Epilogue::Bias(&[]) => {}
+            Epilogue::Bias(&[bias]) => enter!(V, add(Source::Splat(bias), out)),
+            Epilogue::Bias(bias) => enter!(
+                V,
+                for row in out.chunks_exact_mut(n) {
+                    add(Source::Slice(bias), row);
+                }
+            ),
+            Epilogue::Activation(op) => unary_with::<V>(op, Source::Output, out),
+            Epilogue::Residual(residual) => enter!(V, add(Source::Slice(residual), out)),
         }
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Epilogue;
 use crate::block::Block;
-use crate::map::{Source, unary_with};
+use crate::map::{Source, Unary, unary_with};
+use crate::math::relu;
 use crate::memory::Shared;
 use crate::simd::{Element, Pair, Simd, Vector, enter, prefetch};
 use crate::tile::{self, Lookahead, with_rows};
@@ -119,6 +120,11 @@ impl Strip<'_> {
                     Epilogue::Bias(bias) => add_rows(&mut sums, bias.as_ptr().add(self.cols.start), 0, cols),
                     Epilogue::Residual(residual) => {
                         add_rows(&mut sums, residual.as_ptr().add(offset), stride, cols)
+                    }
+                    Epilogue::Activation(Unary::Relu) => {
+                        for sum in &mut sums {
+                            *sum = relu(*sum);
+                        }
                     }
                     Epilogue::Activation(op) => {
                         let mut spilled = sums;

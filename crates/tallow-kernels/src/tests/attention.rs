@@ -1,5 +1,5 @@
-use super::{Random, assert_close, assert_identical, index, on_each_isa, on_one_thread};
-use crate::attention::{Attention, Strided, attention};
+use super::{Random, assert_close, assert_identical, check_kernel, index, on_each_isa, on_one_thread};
+use crate::attention::{Attention, Gradients, Strided, attention, attention_backward};
 
 /// A view with a random layout, after `edit` has seen each element. Its storage is leaked.
 fn random_view(random: &mut Random, shape: [usize; 4], edit: impl Fn(f32) -> f32) -> Strided<'static> {
@@ -31,10 +31,13 @@ fn random_problem(random: &mut Random, queries: usize, keys: usize) -> Attention
     }
 }
 
-fn plain_row(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<f64> {
-    let at = |view: Strided, head, row, col| {
-        f64::from(view.data[index(view.offset, view.strides, [batch, head, row, col])])
-    };
+fn element(view: Strided, position: [usize; 4]) -> f64 {
+    view.data[index(view.offset, view.strides, position)].into()
+}
+
+/// The keys that a query sees, with their weights.
+fn plain_weights(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<(usize, f64)> {
+    let at = |view, head, row, col| element(view, [batch, head, row, col]);
     let kv_head = head / (p.heads / p.kv_heads);
     let segment = |position| p.segments.map(|bounds| bounds.partition_point(|&bound| bound <= position));
     let visible =
@@ -45,14 +48,65 @@ fn plain_row(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<f64>
     };
     let scores: Vec<(usize, f64)> = (0..p.keys).filter(visible).map(|key| (key, score(key))).collect();
     if scores.iter().all(|&(_, score)| score == f64::NEG_INFINITY) {
-        return vec![0.0; p.value_depth];
+        return Vec::new();
     }
     let peak = scores.iter().map(|&(_, score)| score).fold(f64::NEG_INFINITY, f64::max);
     let weights: Vec<(usize, f64)> = scores.iter().map(|&(key, score)| (key, (score - peak).exp())).collect();
     let total: f64 = weights.iter().map(|&(_, weight)| weight).sum();
+    weights.into_iter().map(|(key, weight)| (key, weight / total)).collect()
+}
+
+fn plain_row(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<f64> {
+    let (weights, kv_head) = (plain_weights(p, batch, head, query), head / (p.heads / p.kv_heads));
     let value =
-        |d| weights.iter().map(|&(key, weight)| weight * at(p.v, kv_head, key, d)).sum::<f64>() / total;
+        |d| weights.iter().map(|&(key, weight)| weight * element(p.v, [batch, kv_head, key, d])).sum();
     (0..p.value_depth).map(value).collect()
+}
+
+fn check_gradients(random: &mut Random, p: &Attention) {
+    let gradient = random_view(random, [p.batch, p.heads, p.queries, p.value_depth], |x| x);
+    let (rows, kv_rows) = (p.batch * p.queries * p.heads, p.batch * p.keys * p.kv_heads);
+    let lens = [rows * p.depth, kv_rows * p.depth, kv_rows * p.value_depth, rows * p.keys];
+    let [mut q, mut k, mut v, mut bias] = lens.map(|len| vec![0.0; len]);
+    for row in 0..rows {
+        let (batch, query, head) = (row / p.heads / p.queries, row / p.heads % p.queries, row % p.heads);
+        let (weights, kv_head) = (plain_weights(p, batch, head, query), head / (p.heads / p.kv_heads));
+        let of_query = |view, d| element(view, [batch, head, query, d]);
+        let of_key = |view, key, d| element(view, [batch, kv_head, key, d]);
+        let slope =
+            |key| (0..p.value_depth).map(|d| of_query(gradient, d) * of_key(p.v, key, d)).sum::<f64>();
+        let mean: f64 = weights.iter().map(|&(key, weight)| weight * slope(key)).sum();
+        for (key, weight) in weights {
+            let (of_score, kv_row) =
+                (weight * (slope(key) - mean), (batch * p.keys + key) * p.kv_heads + kv_head);
+            bias[((batch * p.heads + head) * p.queries + query) * p.keys + key] = of_score;
+            for d in 0..p.depth {
+                q[row * p.depth + d] += of_score * f64::from(p.scale) * of_key(p.k, key, d);
+                k[kv_row * p.depth + d] += of_score * f64::from(p.scale) * of_query(p.q, d);
+            }
+            (0..p.value_depth).for_each(|d| v[kv_row * p.value_depth + d] += weight * of_query(gradient, d));
+        }
+    }
+    let case = format!("{} queries, {} keys, depths {} and {}", p.queries, p.keys, p.depth, p.value_depth);
+    check_kernel(&[q, k, v, bias].concat(), &case, |mut out| {
+        let [q, k, v, bias] = lens.map(|len| out.split_off_mut(..len).unwrap());
+        attention_backward(p, gradient, Gradients { q, k, v, bias: Some(bias) });
+    });
+}
+
+#[test]
+fn gradients_match_their_definition_for_every_layout_and_mask() {
+    let mut random = Random(6);
+    for _ in 0..200 {
+        let [queries, keys] = [(); 2].map(|()| random.pick(&[0, 1, 2, 3, 9, 16, 17, 35, 70]));
+        let problem = random_problem(&mut random, queries, keys);
+        check_gradients(&mut random, &problem);
+    }
+    for _ in 0..6 {
+        let problem =
+            Attention { segments: Some(&[0, 0, 1, 40, 140]), ..random_problem(&mut random, 140, 140) };
+        check_gradients(&mut random, &problem);
+    }
 }
 
 fn check(p: &Attention) {

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod attention;
+mod conv;
 mod gemm;
 mod map;
 mod rows;
@@ -28,6 +29,18 @@ fn on_one_thread(kernel: impl FnOnce() + Send) {
         }
     });
     Isa::force(Some(isa));
+}
+
+/// Checks a kernel on each instruction set, and that one thread gives the same bits as all.
+fn check_kernel(expected: &[f64], case: &str, kernel: impl Fn(&mut [f32]) + Sync) {
+    let tolerance = 2e-6 * expected.iter().fold(4.0, |peak, value| value.abs().max(peak));
+    on_each_isa(|| {
+        let (mut out, mut serial) = (vec![7.0; expected.len()], vec![f32::NAN; expected.len()]);
+        kernel(&mut out);
+        assert_close(&out, expected, tolerance, case);
+        on_one_thread(|| kernel(&mut serial));
+        assert_identical(&serial, &out, case);
+    });
 }
 
 /// A seeded linear congruential generator.

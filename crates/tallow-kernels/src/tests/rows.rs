@@ -1,6 +1,9 @@
-use super::{Random, assert_close, assert_identical, on_each_isa};
+use super::{Random, assert_close, assert_identical, check_kernel, on_each_isa};
 use crate::reduce;
-use crate::rows::{layer_norm, log_softmax, rms_norm, softmax};
+use crate::rows::{
+    layer_norm, layer_norm_backward, log_softmax, log_softmax_backward, rms_norm, rms_norm_backward, softmax,
+    softmax_backward,
+};
 
 const WIDTHS: [usize; 13] = [1, 2, 7, 8, 15, 16, 17, 33, 63, 100, 384, 1025, 50_001];
 
@@ -113,4 +116,57 @@ fn only_whole_rows_are_taken() {
     softmax(None, 0, &mut []);
     softmax(None, 4, &mut []);
     softmax(None, 4, &mut [0.0; 10]);
+}
+
+#[test]
+fn gradients_match_their_formulas() {
+    let mut random = Random(9);
+    for (count, width) in [(1, 1), (3, 7), (2, 33), (300, 100), (5, 3000)] {
+        let (x, gradient, weight) =
+            (random.floats(count * width), random.floats(count * width), random.floats(width));
+        let wide = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect::<Vec<_>>();
+        let each_row = || x.chunks(width).map(wide).zip(gradient.chunks(width).map(wide));
+        let sum = |term: &dyn Fn(usize) -> f64| (0..width).map(term).sum::<f64>();
+
+        // These take the forward result, and any values that are at most 0 will do for it.
+        let y: Vec<_> = x.iter().map(|x| -x.abs()).collect();
+        let (mut through_softmax, mut through_log) = (Vec::new(), Vec::new());
+        for (x, g) in each_row() {
+            let (mean, total) = (sum(&|i| -x[i].abs() * g[i]), sum(&|i| g[i]));
+            through_softmax.extend((0..width).map(|i| -x[i].abs() * (g[i] - mean)));
+            through_log.extend((0..width).map(|i| g[i] - (-x[i].abs()).exp() * total));
+        }
+        check_kernel(&through_softmax, "softmax", |out| {
+            out.copy_from_slice(&gradient);
+            softmax_backward(&y, width, out);
+        });
+        check_kernel(&through_log, "log_softmax", |out| {
+            out.copy_from_slice(&gradient);
+            log_softmax_backward(&y, width, out);
+        });
+
+        for centres in [false, true] {
+            let (mut expected, mut parameters) = (Vec::new(), vec![0.0; 2 * width]);
+            let mean = |term: &dyn Fn(usize) -> f64| sum(term) / width as f64;
+            for (x, g) in each_row() {
+                let weighted = |i: usize| g[i] * f64::from(weight[i]);
+                let (centre, shift) = if centres { (mean(&|i| x[i]), mean(&weighted)) } else { (0.0, 0.0) };
+                let factor = (mean(&|i| (x[i] - centre).powi(2)) + 0.25).powf(-0.5);
+                let unit = |i: usize| (x[i] - centre) * factor;
+                let along = mean(&|i| unit(i) * weighted(i));
+                for i in 0..width {
+                    expected.push((weighted(i) - shift - unit(i) * along) * factor);
+                    parameters[i] += g[i] * unit(i);
+                    parameters[width + i] += g[i];
+                }
+            }
+            expected.extend(&parameters[..if centres { 2 * width } else { width }]);
+            let kernel = if centres { layer_norm_backward } else { rms_norm_backward };
+            check_kernel(&expected, "a norm", |out| {
+                let (out, parameters) = out.split_at_mut(x.len());
+                out.copy_from_slice(&gradient);
+                kernel(&x, &weight, 0.25, out, parameters);
+            });
+        }
+    }
 }

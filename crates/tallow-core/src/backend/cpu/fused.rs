@@ -1,13 +1,16 @@
 //! The fused primitives' kernels. They work in `f32`, so half types are widened on the way in.
 
-use tallow_kernels::attention::{self, Strided};
+use smallvec::SmallVec;
+use tallow_kernels::attention::{self, Gradients, Strided};
 use tallow_kernels::rows;
 
+use super::copy::writable;
 use super::dense_copy;
 use super::elementwise::cast;
-use crate::array::Array;
+use crate::array::{Array, Layout};
 use crate::backend::Inputs;
 use crate::primitive::{Attention, Backward, Fused};
+use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
@@ -27,8 +30,24 @@ pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
 }
 
 /// The backward pass by a kernel of its own, where there is one.
-pub(super) fn backward(_: &Backward, _: &mut Inputs) -> Option<Result<Vec<Array>>> {
-    None
+pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+    if inputs[0].dtype.widened() != DType::F32 || inputs.iter().any(|input| input.count() == 0) {
+        return None;
+    }
+    let (cotangent, output) = (inputs.pop()?, inputs.pop()?);
+    let all = match backward.of {
+        Fused::Attention(options) => attend_backward(&options, inputs, cotangent, backward.wants(3)),
+        fused => rows_backward(fused, inputs, output, cotangent),
+    };
+    let wanted = |all: Vec<Array>| {
+        let wanted = all.into_iter().enumerate().filter(|&(input, _)| backward.wants(input));
+        wanted.map(|(input, cotangent)| cast(cotangent, inputs[input].dtype)).collect()
+    };
+    Some(all.and_then(wanted))
+}
+
+fn dense(x: Array) -> Result<Array> {
+    dense_copy(cast(x, DType::F32)?)
 }
 
 /// Runs a row kernel, in place if the first input has no other owner.
@@ -36,8 +55,7 @@ fn by_rows(
     inputs: &mut Inputs,
     kernel: impl Fn(Option<&[f32]>, &[&[f32]], usize, &mut [f32]),
 ) -> Result<Array> {
-    let dense = inputs.drain(..).map(|input| dense_copy(cast(input, DType::F32)?));
-    let mut inputs = dense.collect::<Result<Inputs>>()?;
+    let mut inputs = inputs.drain(..).map(dense).collect::<Result<Inputs>>()?;
     let mut x = inputs.remove(0);
     let affine = [0, 1].map(|index| inputs.get(index).and_then(Array::as_dense).unwrap_or_default());
     let width = x.shape()[x.layout.rank() - 1];
@@ -48,37 +66,135 @@ fn by_rows(
     Ok(x)
 }
 
-fn attend(options: &Attention, inputs: &[Array]) -> Result<Array> {
-    let boundaries = options.boundaries(inputs)?;
-    let widened = |input: &Array| cast(input.clone(), DType::F32);
-    let (q, k, v) = (widened(&inputs[0])?, widened(&inputs[1])?, widened(&inputs[2])?);
-    let bias = options.bias(inputs).map(widened).transpose()?;
-    let problem = attention::Attention {
-        batch: q.shape()[0],
-        heads: q.shape()[1],
-        kv_heads: k.shape()[1],
-        queries: q.shape()[2],
-        keys: k.shape()[2],
-        depth: q.shape()[3],
-        value_depth: v.shape()[3],
-        q: strided(&q),
-        k: strided(&k),
-        v: strided(&v),
-        bias: bias.as_ref().map(strided),
-        scale: options.scale as f32,
-        causal: options.causal,
-        segments: boundaries.as_deref(),
+/// The cotangents of all of a row kernel's inputs.
+fn rows_backward(fused: Fused, inputs: &[Array], output: Array, cotangent: Array) -> Result<Vec<Array>> {
+    let mut result = writable(cast(cotangent, DType::F32)?)?;
+    let width = result.shape()[result.layout.rank() - 1];
+    let out = result.elements_mut();
+    let (Fused::LayerNorm { eps } | Fused::RmsNorm { eps }) = fused else {
+        let kernel =
+            if fused == Fused::Softmax { rows::softmax_backward } else { rows::log_softmax_backward };
+        kernel(dense(output)?.as_dense().unwrap_or_default(), width, out);
+        return Ok(vec![result]);
     };
-    // Heads lie side by side in memory, so joining them for the output projection is a view.
-    let stored = [problem.batch, problem.queries, problem.heads, problem.value_depth];
-    let result = Array::build(DType::F32, &stored, |out| attention::attention(&problem, out))?;
-    Ok(result.viewed(|layout| layout.select([0, 2, 1, 3])))
+    let (x, weight, count) = (dense(inputs[0].clone())?, dense(inputs[1].clone())?, inputs.len() - 1);
+    let [x, weight] = [&x, &weight].map(|dense| dense.as_dense().unwrap_or_default());
+    let kernel = if count == 2 { rows::layer_norm_backward } else { rows::rms_norm_backward };
+    let sums = Array::build(DType::F32, &[count, width], |sums| kernel(x, weight, eps as f32, out, sums))?;
+    let parameter = |index| sums.clone().viewed(|layout| layout.slice(0, index, 1, 1).select([1]));
+    Ok([result].into_iter().chain((0..count).map(parameter)).collect())
 }
 
-fn strided(x: &Array) -> Strided<'_> {
-    Strided {
-        data: x.data(),
-        offset: x.layout.offset,
-        strides: std::array::from_fn(|axis| x.layout.strides[axis]),
+fn attend(options: &Attention, inputs: &[Array]) -> Result<Array> {
+    let heads = Heads::new(options, inputs, None)?;
+    let (mut shape, last) = (PerAxis::from_slice(inputs[0].shape()), inputs[0].layout.rank() - 1);
+    shape[last] = inputs[2].shape()[last];
+    let result = Array::build(DType::F32, &shape, |out: &mut [f32]| {
+        for (part, out) in out.chunks_mut(out.len() / heads.parts()).enumerate() {
+            attention::attention(&heads.problem(part), out);
+        }
+    })?;
+    Ok(result.viewed(|_| heads_side_by_side(&shape)))
+}
+
+/// The cotangents of the queries, keys and values, and of the bias if that is wanted.
+fn attend_backward(
+    options: &Attention,
+    inputs: &[Array],
+    cotangent: Array,
+    wants_bias: bool,
+) -> Result<Vec<Array>> {
+    let heads = Heads::new(options, inputs, Some(cotangent))?;
+    let like = |x: &Array| Array::build(DType::F32, &[x.count()], |_: &mut [f32]| ());
+    let mut results = inputs[..3 + usize::from(wants_bias)].iter().map(like).collect::<Result<Vec<_>>>()?;
+    for part in 0..heads.parts() {
+        let mut outs = results.iter_mut().map(|result| {
+            let len = result.count() / heads.parts();
+            &mut result.elements_mut()[part * len..][..len]
+        });
+        let [q, k, v] = [(); 3].map(|()| outs.next().unwrap_or_default());
+        let cotangent = heads.view(heads.arrays.len() - 1, part);
+        attention::attention_backward(
+            &heads.problem(part),
+            cotangent,
+            Gradients { q, k, v, bias: outs.next() },
+        );
+    }
+    let shaped = |(index, (flat, input)): (usize, (Array, &Array))| match index {
+        3 => flat.viewed(|_| Layout::row_major(input.shape())),
+        _ => flat.viewed(|_| heads_side_by_side(input.shape())),
+    };
+    Ok(results.into_iter().zip(inputs).enumerate().map(shaped).collect())
+}
+
+/// `[.., heads, positions, depth]` stored with the heads of a position together, so that joining them for a
+/// projection is a view.
+fn heads_side_by_side(shape: &[usize]) -> Layout {
+    let rank = shape.len();
+    let order = || (0..rank - 3).chain([rank - 2, rank - 3, rank - 1]);
+    Layout::row_major(&order().map(|axis| shape[axis]).collect::<PerAxis<_>>()).select(order())
+}
+
+/// Attention's inputs as the kernels' problems. Batch axes that strides can't merge make several parts.
+struct Heads<'a> {
+    options: &'a Attention,
+    /// The queries, keys, values, any bias and any cotangent.
+    arrays: SmallVec<[Array; 5]>,
+    boundaries: Option<Vec<usize>>,
+}
+
+impl<'a> Heads<'a> {
+    fn new(options: &'a Attention, inputs: &[Array], cotangent: Option<Array>) -> Result<Self> {
+        let floats = inputs[..3 + usize::from(options.has_bias)].iter().cloned().chain(cotangent);
+        let mut arrays = floats.map(|x| cast(x, DType::F32)).collect::<Result<SmallVec<[_; 5]>>>()?;
+        let merged = |x: &Array| {
+            let (batch, rest) = x.shape().split_at(x.layout.rank() - 3);
+            let layout = x.layout.reshape(&[batch.iter().product(), rest[0], rest[1], rest[2]])?;
+            Some(x.clone().viewed(|_| layout))
+        };
+        if inputs[0].layout.rank() > 4
+            && let Some(merged) = arrays.iter().map(merged).collect()
+        {
+            arrays = merged;
+        }
+        Ok(Heads { options, arrays, boundaries: options.boundaries(inputs)? })
+    }
+
+    fn outer_axes(&self) -> usize {
+        self.arrays[0].layout.rank() - 4
+    }
+
+    fn parts(&self) -> usize {
+        self.arrays[0].shape()[..self.outer_axes()].iter().product()
+    }
+
+    fn view(&self, array: usize, part: usize) -> Strided<'_> {
+        let (x, outer) = (&self.arrays[array], self.outer_axes());
+        let offset = x.layout.select(0..outer).offset_at(part);
+        Strided {
+            data: x.data(),
+            offset,
+            strides: std::array::from_fn(|axis| x.layout.strides[outer + axis]),
+        }
+    }
+
+    fn problem(&self, part: usize) -> attention::Attention<'_> {
+        let [q, k, v] = [0, 1, 2].map(|array| &self.arrays[array].shape()[self.outer_axes()..]);
+        attention::Attention {
+            batch: q[0],
+            heads: q[1],
+            kv_heads: k[1],
+            queries: q[2],
+            keys: k[2],
+            depth: q[3],
+            value_depth: v[3],
+            q: self.view(0, part),
+            k: self.view(1, part),
+            v: self.view(2, part),
+            bias: self.options.has_bias.then(|| self.view(3, part)),
+            scale: self.options.scale as f32,
+            causal: self.options.causal,
+            segments: self.boundaries.as_deref(),
+        }
     }
 }

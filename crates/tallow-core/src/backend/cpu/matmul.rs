@@ -1,5 +1,7 @@
 //! Matrix products.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 use tallow_kernels::gemm::{self, Elements, Epilogue, Matrix, Packed, Rhs};
 use tallow_kernels::pool;
@@ -17,10 +19,21 @@ const ROWS_THAT_PACK: usize = 64;
 const LARGE_PRODUCT: usize = 1 << 24;
 
 /// An epilogue stage with its operand.
-enum Prepared {
+pub(super) enum Prepared {
     Bias(Array),
     Residual(Array),
     Activation(tallow_kernels::map::Unary),
+}
+
+impl Prepared {
+    /// The kernels' form of the stage, for some whole rows of the result.
+    pub fn step(&self, elements: Range<usize>) -> Epilogue<'_> {
+        match self {
+            Self::Bias(bias) => Epilogue::Bias(bias.as_dense().unwrap_or_default()),
+            Self::Residual(all) => Epilogue::Residual(&all.as_dense().unwrap_or_default()[elements]),
+            Self::Activation(function) => Epilogue::Activation(*function),
+        }
+    }
 }
 
 pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -> Result<Array> {
@@ -49,7 +62,7 @@ fn stacked_rows(a: Array) -> Result<Array> {
     }
 }
 
-fn prepare(epilogue: &[Stage], addends: &mut Inputs) -> Result<SmallVec<[Prepared; 3]>> {
+pub(super) fn prepare(epilogue: &[Stage], addends: &mut Inputs) -> Result<SmallVec<[Prepared; 3]>> {
     let mut prepared = SmallVec::new();
     for stage in epilogue {
         prepared.push(match *stage {
@@ -96,13 +109,7 @@ fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) ->
         .flatten();
     let [a_batch, b_batch] = [a, b].map(|x| x.layout.select(0..x.layout.rank() - 2));
     let product = |index: usize, out: &mut [f32]| {
-        let epilogue = stages.iter().map(|stage| match stage {
-            Prepared::Bias(bias) => Epilogue::Bias(bias.as_dense().unwrap_or_default()),
-            Prepared::Residual(all) => {
-                Epilogue::Residual(&all.as_dense().unwrap_or_default()[index * m * n..][..m * n])
-            }
-            Prepared::Activation(function) => Epilogue::Activation(*function),
-        });
+        let epilogue = stages.iter().map(|stage| stage.step(index * m * n..(index + 1) * m * n));
         let plain = || Rhs::Plain(matrix(b, b_batch.offset_at(index)));
         let rhs = packed.as_deref().map_or_else(plain, Rhs::Packed);
         gemm::gemm(matrix(a, a_batch.offset_at(index)), rhs, &epilogue.collect::<SmallVec<[_; 4]>>(), out);

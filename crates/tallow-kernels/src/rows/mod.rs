@@ -2,6 +2,10 @@
 //!
 //! `x` is as long as `out`, a whole number of rows. `None` means that `out` holds the input.
 
+mod backward;
+
+pub use backward::{layer_norm_backward, log_softmax_backward, rms_norm_backward, softmax_backward};
+
 use crate::map::{Source, transform};
 use crate::math::exp_nonpositive;
 use crate::pool;
@@ -115,24 +119,48 @@ fn square<V: Vector>(x: V) -> V {
     x * x
 }
 
+/// What gives a row a mean of 0 and a variance of 1.
+#[derive(Clone, Copy)]
+struct Standardised<V> {
+    centre: Pair<V>,
+    correction: Pair<V>,
+    factor: Pair<V>,
+}
+
+impl<V: Simd> Standardised<V> {
+    #[inline(always)]
+    fn of(row: &[f32], eps: f32) -> Self {
+        let mean = mean_of::<V>(row, inlined!(|x| x));
+        let (centre, mut correction) = (Pair::splat(mean), Pair::zero());
+        let mut variance = mean_of(row, inlined!(|x: Pair<V>| square(x - centre)));
+        if mean * mean > variance {
+            // The mean's rounding error is not small beside the spread, so take that out too.
+            correction = Pair::splat(mean_of(row, inlined!(|x: Pair<V>| x - centre)));
+            variance = mean_of(row, inlined!(|x: Pair<V>| square(x - centre - correction)));
+        }
+        Standardised { centre, correction, factor: Pair::splat(1.0 / (variance + eps).sqrt()) }
+    }
+
+    #[inline(always)]
+    fn apply(self, x: Pair<V>) -> Pair<V> {
+        (x - self.centre - self.correction) * self.factor
+    }
+}
+
 #[inline(always)]
 fn layer_norm_row<V: Simd>(x: Row, weight: &[f32], bias: &[f32], eps: f32, out: &mut [f32]) {
-    let row = x.unwrap_or(out);
-    let mean = mean_of::<V>(row, inlined!(|x| x));
-    let (centre, mut correction) = (Pair::splat(mean), Pair::zero());
-    let mut variance = mean_of(row, inlined!(|x: Pair<V>| square(x - centre)));
-    if mean * mean > variance {
-        // The mean's rounding error is not small beside the spread, so take that out too.
-        correction = Pair::splat(mean_of(row, inlined!(|x: Pair<V>| x - centre)));
-        variance = mean_of(row, inlined!(|x: Pair<V>| square(x - centre - correction)));
-    }
-    let factor = Pair::splat(1.0 / (variance + eps).sqrt());
-    let normalise = inlined!(|[x, w, b]: [Pair<V>; 3]| ((x - centre - correction) * factor).mul_add(w, b));
+    let standardised = Standardised::<V>::of(x.unwrap_or(out), eps);
+    let normalise = inlined!(|[x, w, b]: [Pair<V>; 3]| standardised.apply(x).mul_add(w, b));
     transform([source(x), Source::Slice(weight), Source::Slice(bias)], out, normalise);
 }
 
 #[inline(always)]
+fn inverse_rms<V: Simd>(row: &[f32], eps: f32) -> Pair<V> {
+    Pair::splat(1.0 / (mean_of::<V>(row, inlined!(|x| x * x)) + eps).sqrt())
+}
+
+#[inline(always)]
 fn rms_norm_row<V: Simd>(x: Row, weight: &[f32], eps: f32, out: &mut [f32]) {
-    let factor = Pair::splat(1.0 / (mean_of::<V>(x.unwrap_or(out), inlined!(|x| x * x)) + eps).sqrt());
+    let factor = inverse_rms::<V>(x.unwrap_or(out), eps);
     transform([source(x), Source::Slice(weight)], out, inlined!(|[x, w]: [Pair<V>; 2]| x * factor * w));
 }

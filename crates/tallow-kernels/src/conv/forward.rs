@@ -1,0 +1,93 @@
+//! The convolution itself: bands of patches times the weight.
+
+use std::ops::Range;
+
+use super::{Conv, depthwise};
+use crate::block::even_step;
+use crate::gemm::{Elements, Epilogue, Matrix, Packed, Rhs, apply_afterwards, gemm_with};
+use crate::memory::Scratch;
+use crate::pool;
+use crate::simd::Simd;
+
+/// Elements in a band of patches or of results, which should stay in the second-level cache.
+const BAND_LEN: usize = 24 * 1024;
+/// The fewest pixels that repay reading the whole weight.
+const LEAST_BAND_PIXELS: usize = 64;
+
+/// `weight` has a row for each element of a patch and a column for each output channel.
+pub(super) fn multiply<V: Simd>(
+    conv: &Conv,
+    x: &[f32],
+    weight: Matrix,
+    epilogue: &[Epilogue],
+    out: &mut [f32],
+) {
+    let is_pointwise =
+        conv.slides.iter().all(|s| (s.kernel, s.stride, s.padding, s.input) == (1, 1, 0, s.output));
+    if out.is_empty() || conv.patch_len() == 0 {
+        out.fill(0.0);
+        apply_afterwards::<V>(epilogue, conv.output_channels(), out);
+    } else if is_pointwise && conv.groups == 1 {
+        gemm_with::<V>(Matrix::row_major(x, conv.pixels(), conv.depth), Rhs::Plain(weight), epilogue, out);
+    } else if conv.is_depthwise() {
+        depthwise::multiply::<V>(conv, x, weight, epilogue, out);
+    } else {
+        by_bands::<V>(conv, x, weight, epilogue, out);
+    }
+}
+
+fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Matrix, epilogue: &[Epilogue], out: &mut [f32]) {
+    let (channels, width, stride) = (conv.output_channels(), conv.width, conv.patch_stride::<V>());
+    let of_group = |group: usize| {
+        let offset = weight.offset.wrapping_add_signed((group * width) as isize * weight.col_stride);
+        Matrix { offset, cols: width, ..weight }
+    };
+    // A single column is quicker as dot products, which need it plain.
+    let packed: Vec<_> =
+        (0..conv.groups).filter(|_| width > 1).map(|group| Packed::new(of_group(group))).collect();
+    let band_pixels =
+        even_step(conv.pixels(), (BAND_LEN / stride.max(width)).max(LEAST_BAND_PIXELS), V::TILE_ROWS);
+    // A lone band leaves the pool to its product.
+    for_each_band(out, band_pixels, channels, epilogue, |pixels, epilogue, out| {
+        let mut scratch = Scratch::new(pixels.len() * (stride + width));
+        let (patches, results) = scratch.floats().split_at_mut(pixels.len() * stride);
+        let mut product = |group: usize, epilogue: &[Epilogue], out: &mut [f32]| {
+            conv.gather::<V>(x, group, pixels.clone(), patches);
+            let (data, rows, cols) = (Elements::F32(patches), pixels.len(), conv.patch_len());
+            let patches = Matrix { data, offset: 0, rows, cols, row_stride: stride as isize, col_stride: 1 };
+            gemm_with::<V>(
+                patches,
+                packed.get(group).map_or(Rhs::Plain(of_group(group)), Rhs::Packed),
+                epilogue,
+                out,
+            );
+        };
+        if conv.groups == 1 {
+            return product(0, epilogue, out);
+        }
+        for group in 0..conv.groups {
+            product(group, &[], results);
+            for (out, results) in out.chunks_exact_mut(channels).zip(results.chunks_exact(width)) {
+                out[group * width..][..width].copy_from_slice(results);
+            }
+        }
+        apply_afterwards::<V>(epilogue, channels, out);
+    });
+}
+
+/// Runs `task` on the pool for each band of pixels, with the epilogue's part for that band.
+pub(super) fn for_each_band(
+    out: &mut [f32],
+    band_pixels: usize,
+    channels: usize,
+    epilogue: &[Epilogue],
+    task: impl Fn(Range<usize>, &[Epilogue], &mut [f32]) + Sync,
+) {
+    pool::for_each_chunk(out, band_pixels * channels, |start, out| {
+        let part = epilogue.iter().map(|step| match *step {
+            Epilogue::Residual(residual) => Epilogue::Residual(&residual[start..][..out.len()]),
+            other => other,
+        });
+        task(start / channels..(start + out.len()) / channels, &part.collect::<Vec<_>>(), out);
+    });
+}
