@@ -42,7 +42,9 @@ pub mod api {
     pub use crate::layer::LayerPath;
     #[allow(unused_imports)]
     pub use crate::ops::spatial::*;
-    pub use crate::ops::{AttentionOptions, Ellipsis, Index, Key, NewAxis, Number, Operand, PadMode};
+    pub use crate::ops::{
+        AttentionOptions, Ellipsis, Index, Key, MatrixNorm, NewAxis, Number, Operand, PadMode, Triangle,
+    };
     pub use crate::shape::IntoShape;
     pub use crate::tensor::Tensor;
     pub use crate::transform::{

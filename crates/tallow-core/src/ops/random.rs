@@ -155,9 +155,8 @@ impl Key {
         })
     }
 
-    /// Vectors from the normal distribution with a `mean` of `[.., n]` and a positive semi-definite
+    /// Vectors from the normal distribution with a `mean` of `[.., n]` and a positive definite
     /// `covariance` of `[.., n, n]`, whose leading axes broadcast to `shape`. The result is `[shape.., n]`.
-    #[cfg(any())]
     #[track_caller]
     pub fn multivariate_normal(&self, mean: &Tensor, covariance: &Tensor, shape: impl IntoShape) -> Tensor {
         op("multivariate_normal", || {
@@ -195,9 +194,10 @@ impl Key {
         })
     }
 
-    /// `i64` values from `low` up to, but not including, `high`. The bounds broadcast to `shape`.
+    /// `i64` values from `low` up to, but not including, `high`. The bounds broadcast to `shape`, and
+    /// only plain numbers are checked to be in order.
     ///
-    /// They are 63 random bits modulo the range, so no value is favoured by more than `range / 2⁶³`.
+    /// The values are 63 random bits modulo the range, so no value is favoured by more than `range / 2⁶³`.
     #[track_caller]
     pub fn randint(&self, low: impl Operand, high: impl Operand, shape: impl IntoShape) -> Tensor {
         op("randint", || {

@@ -62,6 +62,12 @@ impl Tensor {
     pub fn contiguous(&self) -> Tensor {
         op("contiguous", || Tensor::apply(Identity::Contiguous, &[self]))
     }
+
+    /// The same values, which are ready only once `others` have been computed too.
+    #[track_caller]
+    pub fn depends(&self, others: &[&Tensor]) -> Tensor {
+        op("depends", || Tensor::apply(Identity::Barrier, &[&[self], others].concat()))
+    }
 }
 
 /// The same values, known to be multiplied by often enough that back ends should keep a packed form.

@@ -8,10 +8,12 @@ mod backward;
 mod binary;
 mod bitcast;
 mod custom;
+mod fourier;
 mod fused;
 mod gather;
 mod identity;
 mod join;
+mod linalg;
 mod matmul;
 mod pullback;
 mod random;
@@ -28,10 +30,12 @@ pub(crate) use backward::Backward;
 pub(crate) use binary::{Binary, Select};
 pub(crate) use bitcast::Bitcast;
 pub(crate) use custom::{Custom, Derivative, Overridden};
+pub(crate) use fourier::Fft;
 pub(crate) use fused::Fused;
 pub(crate) use gather::{Gather, Scatter};
 pub(crate) use identity::Identity;
 pub(crate) use join::{Concat, SliceUpdate};
+pub(crate) use linalg::Linalg;
 pub(crate) use matmul::Matmul;
 pub(crate) use pullback::Pullback;
 pub(crate) use random::{RandomBits, threefry};
@@ -150,6 +154,8 @@ impl Primitive {
 families! {
     /// A primitive with any number of outputs. Its families implement [`MultiRules`].
     Multi:
+        Fft,
+        Linalg,
         Backward,
         Pullback,
         Overridden,

@@ -5,6 +5,8 @@ extern crate tallow_core as tallow;
 mod errors;
 mod evaluation;
 mod known_faults;
+mod linalg;
+mod op_errors;
 mod printing;
 mod processes;
 mod properties;

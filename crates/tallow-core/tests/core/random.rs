@@ -47,6 +47,14 @@ fn floats_follow_their_distributions() {
 }
 
 #[test]
+fn normal_vectors_have_their_mean_and_covariance() {
+    let (mean, covariance) = (Tensor::new([1.0, -2.0]), Tensor::new([[2.0, -1.0], [-1.0, 3.0]]));
+    let samples = Key::new(5).multivariate_normal(&mean, &covariance, [DRAWS]);
+    // Along (1, 2) the mean is -3 and the variance is 10.
+    assert_follows(&((samples.matmul(&Tensor::new([1.0, 2.0])) + 3) / 10f64.sqrt()), normal_cdf);
+}
+
+#[test]
 fn integers_follow_their_distributions() {
     let key = Key::new(1);
     assert_frequencies(&key.bernoulli(0.3, [DRAWS]).cast(U8), &[0.7, 0.3]);

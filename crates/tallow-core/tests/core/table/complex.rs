@@ -9,5 +9,11 @@ rows! {
     "reductions" => |z| (z.sum(0), z.mean(..), z.prod(1), z.var(1, 0), z.std(1, 1), z.cumsum(1), z.any(0)),
     "moves" => |z, indices| (z.t().take(indices, 0), z.pad(&[(1, 0)], 2), z.index_add(indices, z, 1)),
     "matmul" => |z, w| z.matmul(w),
+    "solve" => |z, w| (z + Tensor::eye(2, DType::F32) * 5).solve(w),
+    "norm" => |z| (z.norm(..), z.vector_norm(1.0, 0), z.vecdot(&z.flip(0), 0)),
+    "fft" => |z| (z.fft(-1), z.ifft(0), z.fft(..)),
+    "rfft" => |x| (x.rfft(-1), x.rfft([1, 0])),
+    "irfft" => |z| (z.irfft(4, -1), z.irfft(5, ..), z.irfft(7, -1), z.irfft(1, 0)),
+    "frequencies" => |x| (x.fftshift(..), x.ifftshift(1), Tensor::fftfreq(5, 0.1), Tensor::fftfreq(4, 1.0), Tensor::rfftfreq(5, 0.5)),
     "gradient" => |z, w| grad(|z| (z * z * w).real().sum(..) + z.abs().sum(..), z),
 }

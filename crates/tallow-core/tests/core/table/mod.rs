@@ -33,7 +33,9 @@ macro_rules! groups {
 groups! {
     arrays,
     complex,
+    contractions,
     elementwise,
+    linalg,
     ordering,
     patterns,
     products,

@@ -37,6 +37,7 @@ rows! {
     "index_put" => |x, i, j, values| (x.index_put(&[i, j], values, [0, 2]), x.index_put_add(&[i, j], values, [0, 2])),
     "pieces" => |x| x.get(0, 0) * x.get(0, 1) + x.slice(s![..2]).sum(0) * x.take(&Tensor::new([2, 0]), 0).prod(0),
     "stop_gradient" => |x| x.stop_gradient() * x,
+    "depends" => |x, other| x.depends(&[&other.exp()]) * other,
     "weight" => |x, weight| x.matmul(&mark_as_weight(weight).t()),
     "checkpoint" => |x, captured| checkpoint(|x| x.matmul(captured).tanh().softmax(-1), x),
     "custom_jvp" => |a, b| {
