@@ -37,6 +37,8 @@ pub enum Init {
     HeNormal { gain: f64 },
     /// Uniform with the variance of `HeNormal`.
     HeUniform { gain: f64 },
+    /// `gain` times a random matrix whose rows, or columns if they are fewer, are orthonormal.
+    Orthogonal { gain: f64 },
     /// A normal matrix in which the share `sparsity` of each column, rounded up, is zero.
     Sparse { sparsity: f64, std: f64 },
 }
@@ -82,6 +84,9 @@ impl Init {
             Init::GlorotUniform { gain } => uniform(gain * glorot()?)?,
             Init::HeNormal { gain } => normal(gain * he()?),
             Init::HeUniform { gain } => uniform(gain * he()?)?,
+            Init::Orthogonal { gain } => {
+                fans().and_then(|_| orthonormal(&normal(1.0).flatten(1..)))?.reshape(shape) * gain
+            }
             Init::Sparse { sparsity, std } => {
                 ensure!(
                     (0.0..=1.0).contains(&sparsity),
@@ -93,4 +98,10 @@ impl Init {
             }
         })
     }
+}
+
+/// The diagonal of `R` is never negative, so `Q` favours no direction.
+fn orthonormal(matrix: &Tensor) -> Result<Tensor> {
+    let is_wide = matrix.dim(0).get()? < matrix.dim(1).get()?;
+    Ok(if is_wide { matrix.t().qr().0.t() } else { matrix.qr().0 })
 }

@@ -5,7 +5,7 @@ use std::f64::consts::SQRT_2;
 use tallow::{DType, Key, Result, Tensor, Tree};
 use tallow_nn::*;
 
-use super::{by_name, expected, message, values};
+use super::{assert_close, by_name, expected, message, values};
 
 /// Compares each fresh tensor's mean, spread and largest size with those of PyTorch's.
 #[track_caller]
@@ -54,12 +54,16 @@ fn initialisers_match_pytorch() {
     check("glorot_uniform", Init::GlorotUniform { gain: 2.0 }, &[64, 32, 3]);
     check("he_normal", Init::HeNormal { gain: SQRT_2 }, &[64, 32, 3]);
     check("he_uniform", Init::HeUniform { gain: SQRT_2 }, &[64, 32, 3]);
+    check("orthogonal", Init::Orthogonal { gain: 2.0 }, &[64, 32, 3]);
     check("sparse", Init::Sparse { sparsity: 0.3, std: 2.0 }, &[128, 64]);
 }
 
 #[test]
 fn structured_initialisers_have_their_structure() {
     let key = Key::new(1);
+    let [tall, wide] = [[5, 3], [3, 5]].map(|shape| Init::Orthogonal { gain: 1.0 }.sample(&key, shape));
+    assert_close("columns", &tall.t().matmul(&tall), &Tensor::eye(3, DType::F32));
+    assert_close("rows", &wide.matmul(&wide.t()), &Tensor::eye(3, DType::F32));
     assert_eq!(
         values(&Init::Sparse { sparsity: 0.25, std: 1.0 }.sample(&key, [10, 4]).eq(0).sum(0)),
         [3.0; 4]
