@@ -30,6 +30,7 @@ const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::BF16, DType::BF16),
     (Dtype::F32, DType::F32),
     (Dtype::F64, DType::F64),
+    (Dtype::C64, DType::C64),
 ];
 
 /// Maps the safetensors file at `path`, and gives its tensors by name.

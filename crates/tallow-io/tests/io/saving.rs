@@ -71,3 +71,15 @@ fn only_the_named_file_loses_its_abandoned_drafts() {
     other.commit().unwrap();
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
+
+#[test]
+fn every_dtype_can_be_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model");
+    for &dtype in DType::ALL {
+        let saved = Tensor::arange(3).cast(dtype);
+        save_safetensors(&path, &named("w", saved.clone())).unwrap();
+        let loaded = &load_safetensors(&path).unwrap()["w"];
+        assert_eq!((loaded.dtype(), loaded.to_bytes()), (dtype, saved.to_bytes()));
+    }
+}
