@@ -32,16 +32,25 @@ pub mod models {
     pub use tallow_models::*;
 }
 
-/// Layers, and the weights that they are built from.
+/// Layers and their weights, losses, optimizers, data and the training loop.
 pub mod nn {
     pub use tallow_nn::*;
 }
 
 /// The names that most programs use.
 pub mod prelude {
-    pub use crate::nn::{Embedding, LayerNorm, Linear, RmsNorm, Weights};
+    pub use crate::nn::data::{DataLoader, Dataset, TensorDataset};
+    pub use crate::nn::loss::cross_entropy;
+    pub use crate::nn::optim::{Adam, AdamW, Optimizer, Schedule, Sgd};
+    #[cfg(feature = "train")]
+    pub use crate::nn::train::Trainer;
+    pub use crate::nn::train::{Metrics, TrainState, accuracy};
+    pub use crate::nn::{
+        Activation, BatchNorm, Context, Conv2d, Dropout, Embedding, LayerNorm, Linear, Module, RmsNorm,
+        Sequential, Weights,
+    };
     pub use crate::{
-        AttentionOptions, DType, Device, Dim, Ellipsis, NewAxis, Result, Tensor, Tree, eval, grad, jvp, keep,
-        s, value_and_grad, vjp, vmap,
+        AttentionOptions, DType, Device, Dim, Ellipsis, Key, NewAxis, Result, Tensor, Tree, eval, grad, jvp,
+        keep, s, value_and_grad, vjp, vmap,
     };
 }

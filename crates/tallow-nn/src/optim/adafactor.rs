@@ -1,6 +1,6 @@
 //! An adaptive optimizer whose state is far smaller than the model.
 
-use tallow_core::{DType, Tensor, keep};
+use tallow_core::{Tensor, keep};
 
 use super::define::optimizer;
 use super::state::{Formula, Moments, Rule, shrinking};
@@ -37,7 +37,7 @@ impl Rule for AdafactorRule {
         let (share, relative_size) = (step.pow(self.beta2_decay), rate.minimum(step.rsqrt()));
         let shrink = shrinking(rate, self.weight_decay);
         move |weight: &Tensor, gradient: &Tensor, moments: &mut Moments| {
-            let eps = if weight.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+            let eps = weight.dtype().epsilon();
             let mut average = |name, value: Tensor| moments.advance(name, |old| old + (value - old) * &share);
             let square = gradient.square();
             let estimate = if weight.rank() < 2 {

@@ -50,7 +50,7 @@ pub trait Optimizer: Tree + Clone {
 }
 
 /// Computes a step's results unless they are being traced, so that no step holds on to the one before.
-fn settled<T: Tree>(results: T) -> T {
+pub(crate) fn settled<T: Tree>(results: T) -> T {
     if !results.tensors().iter().any(|tensor| tensor.is_symbolic() || tensor.is_differentiated()) {
         // A failure stays in its tensor, for whoever reads it.
         let _ = eval(&results);

@@ -140,11 +140,14 @@ impl<R: Rule> State<R> {
         let mut names = gradients.named_tensors().into_iter().map(|(name, _)| name);
         zip_tensors(model, gradients, |weight, gradient| {
             let name = names.next().unwrap_or_default();
-            if gradient.is_absent() || !is_trainable(weight) {
+            if gradient.is_absent() || weight.is_frozen() {
                 return;
             }
             *weight = match self.kept.get_mut(&name) {
                 Some(kept) => kept.step(&name, weight, gradient, &formula),
+                None if !weight.dtype().is_float() => {
+                    invalid(format!("only float weights can be trained, and `{name}` is {}", weight.dtype()))
+                }
                 None => invalid(format!(
                     "`{name}` was frozen or missing when the optimizer was made; make a new one"
                 )),

@@ -1,0 +1,151 @@
+//! The training loop.
+
+use std::mem;
+use std::path::PathBuf;
+
+use tallow_core::{Error, ErrorKind, Result, Tree};
+
+use super::folder::RunFolder;
+use super::log::Split;
+use super::metrics::Average;
+use super::progress::Progress;
+use super::{Metrics, TrainState};
+use crate::Context;
+use crate::data::DataLoader;
+use crate::optim::Optimizer;
+
+/// Runs training steps over a loader's batches, with progress, validation, a log and checkpoints.
+///
+/// ```
+/// # use tallow_core::*;
+/// # use tallow_nn::{data::*, optim::*, train::*, *};
+/// let x = Key::new(0).normal([64, 2], DType::F32);
+/// let data = DataLoader::new(TensorDataset::new((x.clone(), x.sum(keep(1))))?, 16)?.shuffle(0);
+/// let loss = |model: &Linear, (x, y): &(Tensor, Tensor), _: &mut Context| (model.forward(x) - y).square().mean(..);
+///
+/// let model = Linear::new(2, 1, &Weights::random(0))?;
+/// let state = TrainState::new(model.clone(), Sgd::new(0.2, &model), Key::new(0));
+/// let state = Trainer::new(&data).epochs(10).fit(state, loss)?;
+/// assert!(state.evaluate(&data, loss)?.loss() < 1e-4);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Trainer<'a, B> {
+    data: &'a DataLoader<B>,
+    validation: Option<&'a DataLoader<B>>,
+    steps: u64,
+    folder: Option<PathBuf>,
+    checkpoint_every: Option<u64>,
+    is_quiet: bool,
+}
+
+impl<'a, B: Tree + Send + 'static> Trainer<'a, B> {
+    /// One epoch over `data`, with no files.
+    pub fn new(data: &'a DataLoader<B>) -> Self {
+        let steps = data.steps_per_epoch();
+        Trainer { data, validation: None, steps, folder: None, checkpoint_every: None, is_quiet: false }
+    }
+
+    /// The length of the whole run in epochs, those before a checkpoint included.
+    pub fn epochs(self, epochs: u64) -> Self {
+        Trainer { steps: epochs.saturating_mul(self.data.steps_per_epoch()), ..self }
+    }
+
+    /// The length of the whole run in batches, those before a checkpoint included.
+    pub fn steps(self, steps: u64) -> Self {
+        Trainer { steps, ..self }
+    }
+
+    /// Evaluates the model on `data` after each epoch, and at the end.
+    pub fn validate(self, data: &'a DataLoader<B>) -> Self {
+        Trainer { validation: Some(data), ..self }
+    }
+
+    /// Keeps `checkpoint.safetensors`, `log.csv` and `curves.svg` in `folder`, and resumes from what is there.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Trainer { folder: Some(folder.into()), ..self }
+    }
+
+    /// Saves to the [`folder`](Self::folder) once in this many steps, and at the end. The default is an epoch.
+    pub fn checkpoint_every(self, steps: u64) -> Self {
+        Trainer { checkpoint_every: Some(steps), ..self }
+    }
+
+    /// Writes nothing to standard error.
+    pub fn quiet(self) -> Self {
+        Trainer { is_quiet: true, ..self }
+    }
+
+    /// Trains `state` to lower `loss`, which returns a tensor or [`Metrics`].
+    ///
+    /// A loss that isn't finite stops the run with an error, and the last checkpoint stays.
+    pub fn fit<M: Tree + Clone, O: Optimizer, Y: Into<Metrics>>(
+        &self,
+        state: TrainState<M, O>,
+        loss: impl Fn(&M, &B, &mut Context) -> Y,
+    ) -> Result<TrainState<M, O>> {
+        let take_step = |(state, batch): (TrainState<M, O>, B)| state.step(&batch, &loss);
+
+        let (order, epoch_length) = (self.data.order(), self.data.steps_per_epoch());
+        let checkpoint_every = self.checkpoint_interval()?;
+        let (mut folder, mut state, done) = match &self.folder {
+            Some(path) => RunFolder::open(path, state, order.to_string())
+                .map(|(run, state, done)| (Some(run), state, done))?,
+            None => (None, state, 0),
+        };
+        let (mut progress, mut average) =
+            (Progress::start(done, self.steps, self.is_quiet), Average::default());
+        if done > 0 {
+            progress.note(format_args!("resuming after step {done} of {}", self.steps));
+        }
+
+        for (index, batch) in (done..self.steps).zip(self.data.steps(done..self.steps)) {
+            let (step, epoch) = (index + 1, index / epoch_length + 1);
+            let at_step = |error: Error| error.context(format_args!("step {step}"));
+            let mut record = |split, scores: &_| {
+                folder.as_mut().map_or(Ok(()), |run| run.record(step, epoch, split, scores))
+            };
+
+            let metrics;
+            (state, metrics) = take_step((state, batch.map_err(at_step)?));
+            let scores = metrics
+                .read()
+                .and_then(|scores| tallow_core::eval(&state).map(|()| scores))
+                .map_err(at_step)?;
+            record(Split::Train, &scores)?;
+            if !scores.loss().is_finite() {
+                let cause =
+                    format!("the loss is {}; check the data, or lower the learning rate", scores.loss());
+                return Err(at_step(Error::new(ErrorKind::InvalidInput, cause)));
+            }
+            average.add(&scores, order.places(index).len());
+            progress.advance(step, &scores);
+
+            let is_due = |interval| step.is_multiple_of(interval) || step == self.steps;
+            if is_due(epoch_length) {
+                let mut summary = mem::take(&mut average).finish().to_string();
+                if let Some(data) = self.validation {
+                    let scores = state.evaluate(data, &loss).map_err(|error| error.context("validation"))?;
+                    record(Split::Validation, &scores)?;
+                    summary += &format!("; validation {scores}");
+                }
+                progress.note(format_args!("epoch {epoch}, step {step}: {summary}"));
+            }
+            if let Some(folder) = folder.as_ref().filter(|_| is_due(checkpoint_every)) {
+                folder.save(&state, step)?;
+            }
+        }
+        Ok(state)
+    }
+
+    fn checkpoint_interval(&self) -> Result<u64> {
+        let cause = match self.checkpoint_every {
+            None => return Ok(self.data.steps_per_epoch()),
+            Some(0) => "checkpoints can't be 0 steps apart",
+            Some(_) if self.folder.is_none() => "checkpoints need a folder; name one with `Trainer::folder`",
+            Some(steps) => return Ok(steps),
+        };
+        Err(Error::new(ErrorKind::InvalidInput, cause))
+    }
+}
