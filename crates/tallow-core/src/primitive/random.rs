@@ -23,27 +23,33 @@ impl RandomBits {
 }
 
 /// The Threefry-2x32 cipher with 20 rounds, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
-/// Inlined, it unrolls into straight code that a loop over counters vectorises.
-#[inline(always)]
-pub(crate) fn threefry(key: [u32; 2], counter: u64) -> [u32; 2] {
+/// It fills `firsts` and `seconds` with the two words of the blocks of consecutive counters.
+///
+/// Each round waits for the one before, so a few at a time run over all the blocks, in loops that vectorise.
+pub(crate) fn threefry(key: [u32; 2], counter: u64, firsts: &mut [u32], seconds: &mut [u32]) {
     #[inline(always)]
-    fn four_rounds([mut a, mut b]: [u32; 2], rotations: [u32; 4], key: [u32; 2], step: u32) -> [u32; 2] {
-        for rotation in rotations {
-            a = a.wrapping_add(b);
-            b = b.rotate_left(rotation) ^ a;
+    fn four_rounds(firsts: &mut [u32], seconds: &mut [u32], rotations: [u32; 4], added: [u32; 2]) {
+        for (a, b) in firsts.iter_mut().zip(seconds) {
+            for rotation in rotations {
+                *a = a.wrapping_add(*b);
+                *b = b.rotate_left(rotation) ^ *a;
+            }
+            (*a, *b) = (a.wrapping_add(added[0]), b.wrapping_add(added[1]));
         }
-        [a.wrapping_add(key[0]), b.wrapping_add(key[1]).wrapping_add(step)]
     }
 
-    const ODD: [u32; 4] = [13, 15, 26, 6];
-    const EVEN: [u32; 4] = [17, 29, 16, 24];
-    let [k0, k1, k2] = [key[0], key[1], key[0] ^ key[1] ^ 0x1BD1_1BDA];
-    let block = [((counter >> 32) as u32).wrapping_add(k0), (counter as u32).wrapping_add(k1)];
-    let block = four_rounds(block, ODD, [k1, k2], 1);
-    let block = four_rounds(block, EVEN, [k2, k0], 2);
-    let block = four_rounds(block, ODD, [k0, k1], 3);
-    let block = four_rounds(block, EVEN, [k1, k2], 4);
-    four_rounds(block, ODD, [k2, k0], 5)
+    for (index, (a, b)) in firsts.iter_mut().zip(&mut *seconds).enumerate() {
+        let counter = counter.wrapping_add(index as u64);
+        (*a, *b) = (key[0].wrapping_add((counter >> 32) as u32), key[1].wrapping_add(counter as u32));
+    }
+    let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1BD1_1BDA];
+    for step in 1..=5 {
+        let added = [keys[step % 3], keys[(step + 1) % 3].wrapping_add(step as u32)];
+        match step % 2 {
+            1 => four_rounds(firsts, seconds, [13, 15, 26, 6], added),
+            _ => four_rounds(firsts, seconds, [17, 29, 16, 24], added),
+        }
+    }
 }
 
 impl Rules for RandomBits {

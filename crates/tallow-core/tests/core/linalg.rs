@@ -99,3 +99,15 @@ fn einsum_multiplies_a_chain_from_its_thin_end() {
     let long = Tensor::einsum_path("ab,bc,cd,de,ef,f", &[matrix, matrix, matrix, matrix, matrix, vector]);
     assert_eq!(long, Ok(vec![(4, 5), (3, 4), (2, 3), (1, 2), (0, 1)]));
 }
+
+/// Repeated eigenvalues, where the iteration can fail to meet its tightest tolerance.
+#[test]
+fn eig_converges_on_small_integer_matrices_of_low_rank() {
+    for_seeds(300, |sampler| {
+        let (size, rank) = (sampler.0.usize(2..8), sampler.0.usize(1..3));
+        let [a, b] = [[size, rank], [rank, size]]
+            .map(|shape| sampler.filled(&shape, F64, |rng| f64::from(rng.i8(-1..2))));
+        let (values, vectors) = a.matmul(&b).eig();
+        assert_same(a.matmul(&b).matmul(&vectors), &(&vectors * values), 1e-4);
+    });
+}

@@ -6,6 +6,7 @@ mod errors;
 mod evaluation;
 mod known_faults;
 mod linalg;
+mod named_sizes;
 mod op_errors;
 mod printing;
 mod processes;

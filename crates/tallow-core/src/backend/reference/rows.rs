@@ -47,7 +47,9 @@ pub(super) fn search(search: Search, inputs: &[Array], index: &[usize]) -> Scala
 pub(super) fn random_bits(bits: RandomBits, inputs: &[Array], index: &[usize]) -> Scalar {
     let key: Vec<_> = row(&inputs[0], index).map(|word| word.int() as u32).collect();
     let counter = inputs[1].get(&index[..index.len() - 1]).int() + column(index) as i128 / 2;
-    let word = threefry([key[0], key[1]], counter as u64)[column(index) % 2];
+    let (mut first, mut second) = ([0], [0]);
+    threefry([key[0], key[1]], counter as u64, &mut first, &mut second);
+    let [word] = [first, second][column(index) % 2];
     if bits.as_fractions { Float(RandomBits::fraction(word).into()) } else { Int(word.into()) }
 }
 
