@@ -50,7 +50,7 @@ fn each_mistake_names_its_op_and_cause() {
         (x.hadamard_transform(), "hadamard_transform: the last size of [2, 3] isn't a power of two"),
         (x.inv(), "inv: expected a square matrix, but the shape is [2, 3]"),
         (square.solve(&x.t()), "solve: [2, 2] and [3, 2] differ in their rows"),
-        (grad(|a| a.det(), &(square * 0)), "det: the matrix is singular"),
+        (grad(|a| a.det(), &square.zeros_like()), "det: the matrix is singular"),
         (square.inv(), "inv: the matrix is singular"),
         (Tensor::stack(&[&Tensor::eye(2, F32), &-square], 0).cholesky(), "cholesky: matrix 1 of the batch isn't positive definite"),
         ((square / 0).svdvals(), "svdvals: the matrix holds NaN or infinity"),
