@@ -5,12 +5,16 @@
 
 use std::ops::Add;
 
+use crate::memory::CACHE_LINE;
 use crate::pool;
-use crate::simd::{dispatch, enter, inlined};
+use crate::simd::{dispatch, enter, inlined, prefetch};
 use crate::window::{Slide, Tap, Windows, volume};
 
 /// Elements read in one task.
 const TASK_LEN: usize = 32 * 1024;
+
+/// How many bytes ahead the input is prefetched. Windows jump between rows, which hardware follows badly.
+const LOOKAHEAD: usize = 8 * 1024;
 
 trait Float: Copy + Default + PartialOrd + Add<Output = Self> + Send + Sync {}
 
@@ -233,6 +237,9 @@ impl Pooling {
 
 #[inline(always)]
 fn read<T: Copy, const N: usize>(values: &[T], start: usize) -> [T; N] {
+    for line in 0..size_of::<[T; N]>() / CACHE_LINE {
+        prefetch(values.as_ptr().wrapping_add(start).wrapping_byte_add(LOOKAHEAD + line * CACHE_LINE));
+    }
     *values[start..].first_chunk().expect("the channels are in the image")
 }
 

@@ -52,7 +52,7 @@ impl Conv {
     pub fn weight_gradient(&self, x: &[f32], y: &[f32], out: &mut [f32]) {
         self.check(x.len(), out.len(), y.len());
         if !out.is_empty() {
-            weights::gradient(self, x, y, out);
+            dispatch!(V => weights::gradient::<V>(self, x, y, out));
         }
     }
 

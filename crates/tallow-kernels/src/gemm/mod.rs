@@ -1,14 +1,17 @@
 //! Matrix products.
 //!
-//! Sums are in `f32`. Unless the product has a single column, an element's bits depend only on its row
-//! of the left side and its column of the right: not on the other rows, the strides or packing.
+//! Sums are in `f32`. Unless the product has a single column, an element's bits from [`gemm`] depend only on
+//! its row of the left side and its column of the right: not on the other rows, the strides or packing.
 
 mod column;
+pub(crate) mod deep;
 mod double;
 mod driver;
 mod packed;
+mod shallow;
 mod strip;
 
+pub use deep::Deep;
 pub use double::gemm_f64;
 use half::{bf16, f16};
 pub use packed::Packed;
@@ -117,17 +120,7 @@ pub(crate) fn gemm_with<V: Simd>(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: 
         Rhs::Plain(b) => [b.rows, b.cols],
         Rhs::Packed(b) => [b.rows(), b.cols()],
     };
-    assert_eq!(a.cols, k, "the inner sizes differ");
-    assert_eq!(a.rows.checked_mul(n), Some(out.len()), "the output is not [m, n]");
-    for step in epilogue {
-        match step {
-            Epilogue::Bias(bias) => assert_eq!(bias.len(), n, "the bias is not [n]"),
-            Epilogue::Residual(residual) => {
-                assert_eq!(residual.len(), out.len(), "the residual is not [m, n]")
-            }
-            Epilogue::Activation(_) => {}
-        }
-    }
+    check(a, [k, n], epilogue, out.len());
     match b {
         _ if out.is_empty() => {}
         _ if k == 0 => {
@@ -138,7 +131,22 @@ pub(crate) fn gemm_with<V: Simd>(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: 
             column::multiply::<V>(a, b, out);
             apply_afterwards::<V>(epilogue, n, out);
         }
+        Rhs::Plain(b) if shallow::multiply::<V>(a, b, out) => apply_afterwards::<V>(epilogue, n, out),
         _ => driver::multiply::<V>(a, b, n, epilogue, out),
+    }
+}
+
+fn check(a: Matrix, [k, n]: [usize; 2], epilogue: &[Epilogue], out_len: usize) {
+    assert_eq!(a.cols, k, "the inner sizes differ");
+    assert_eq!(a.rows.checked_mul(n), Some(out_len), "the output is not [m, n]");
+    for step in epilogue {
+        match step {
+            Epilogue::Bias(bias) => assert_eq!(bias.len(), n, "the bias is not [n]"),
+            Epilogue::Residual(residual) => {
+                assert_eq!(residual.len(), out_len, "the residual is not [m, n]")
+            }
+            Epilogue::Activation(_) => {}
+        }
     }
 }
 

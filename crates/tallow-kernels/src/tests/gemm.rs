@@ -1,7 +1,7 @@
 use half::{bf16, f16};
 
-use super::{Random, assert_close, assert_identical, index, on_each_isa, on_one_thread};
-use crate::gemm::{Elements, Epilogue, Matrix, Packed, Rhs, gemm, gemm_f64};
+use super::{Random, assert_close, assert_identical, check_kernel, index, on_each_isa, on_one_thread};
+use crate::gemm::{Deep, Elements, Epilogue, Matrix, Packed, Rhs, gemm, gemm_f64};
 use crate::map::{Binary, Source, Unary, binary, unary};
 
 /// A matrix of a random type and layout. Its storage is leaked.
@@ -85,6 +85,19 @@ fn products_match_across_bands_passes_and_slabs() {
     for [m, k, n] in shapes.repeat(4).into_iter().chain([[66, 2100, 1030]]) {
         let (a, b) = (random_matrix(&mut random, m, k), random_matrix(&mut random, k, n));
         check(&mut random, a, b);
+    }
+}
+
+#[test]
+fn deep_products_match_across_shares_and_blocks() {
+    let mut random = Random(8);
+    for [m, k, n] in [[2, 512, 2], [7, 1100, 33], [200, 700, 130], [16, 5000, 16]] {
+        let (a, b, bias) = (random.floats(k * m), random.floats(k * n), random.floats(n));
+        let (a, b) = (Matrix::row_major(&a, k, m).transposed(), Matrix::row_major(&b, k, n));
+        let sums = plain_product(a, b).into_iter().zip(bias.iter().cycle());
+        let expected: Vec<_> = sums.map(|(sum, &bias)| sum + f64::from(bias)).collect();
+        let multiply = |out: &mut [f32]| Deep::new(a, b).unwrap().multiply(&[Epilogue::Bias(&bias)], out);
+        check_kernel(&expected, &format!("{m} × {k} × {n}"), multiply);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use tallow_kernels::gemm::{self, Elements, Epilogue, Matrix, Packed, Rhs};
+use tallow_kernels::gemm::{self, Deep, Elements, Epilogue, Matrix, Packed, Rhs};
 use tallow_kernels::pool;
 
 use super::elementwise::{cast, vector_unary};
@@ -104,15 +104,19 @@ fn matrix(x: &Array, offset: usize) -> Matrix<'_> {
 fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) -> Result<Array> {
     let (first_a, first_b) = (matrix(a, a.layout.offset), matrix(b, b.layout.offset));
     let (m, k, n) = (first_a.rows, first_a.cols, first_b.cols);
-    let packed = (b.layout.rank() == 2 && k > 0)
+    let packed = (b.layout.rank() == 2 && k > 0 && Deep::new(first_a, first_b).is_none())
         .then(|| b.buffer.packed(&b.layout, m >= ROWS_THAT_PACK, || Packed::new(first_b)))
         .flatten();
     let [a_batch, b_batch] = [a, b].map(|x| x.layout.select(0..x.layout.rank() - 2));
     let product = |index: usize, out: &mut [f32]| {
         let epilogue = stages.iter().map(|stage| stage.step(index * m * n..(index + 1) * m * n));
-        let plain = || Rhs::Plain(matrix(b, b_batch.offset_at(index)));
-        let rhs = packed.as_deref().map_or_else(plain, Rhs::Packed);
-        gemm::gemm(matrix(a, a_batch.offset_at(index)), rhs, &epilogue.collect::<SmallVec<[_; 4]>>(), out);
+        let epilogue: SmallVec<[_; 4]> = epilogue.collect();
+        let a = Matrix { offset: a_batch.offset_at(index), ..first_a };
+        let b = Matrix { offset: b_batch.offset_at(index), ..first_b };
+        match Deep::new(a, b) {
+            Some(deep) => deep.multiply(&epilogue, out),
+            None => gemm::gemm(a, packed.as_deref().map_or(Rhs::Plain(b), Rhs::Packed), &epilogue, out),
+        }
     };
     Array::build(DType::F32, shape, |out| for_each_product(out, (m, k, n), product))
 }
