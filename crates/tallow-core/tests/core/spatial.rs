@@ -274,3 +274,21 @@ fn mistakes_are_named() {
         assert!(error.message().contains(expected), "{error}");
     }
 }
+
+#[test]
+fn batch_and_time_stay_names() {
+    let guards = tallow::internal::with_named_sizes([("batch", 2), ("time", 40)], |[batch, time]| {
+        let (x, weight) = (Tensor::ones((batch, 4, time), DType::F32), counting(&[4, 2, 3]));
+        let (options, lengths) = (ConvOptions::new().stride(2).groups(2), Tensor::ones([batch], DType::I64));
+        let loss = |(x, weight): &(Tensor, Tensor)| {
+            let y = x.conv1d(weight, None, &options).max_pool1d(2, &PoolOptions::new().ceil_mode(true));
+            let y = y.avg_pool1d(2, &PoolOptions::new()).conv_transpose1d(weight, None, &options);
+            let y = y.interpolate_by(&[2.0], Interpolation::Linear { align_corners: false });
+            y.permute([2, 0, 1]).ctc_loss(&lengths.unsqueeze(1), &lengths, &lengths, 0).sum(..)
+        };
+        let gradients = grad(loss, &(x, weight));
+        assert_eq!(gradients.0.dims(), [batch, 4.into(), time]);
+        gradients.1.check().unwrap();
+    });
+    assert!(guards.iter().all(|guard| !guard.contains("==")), "{guards:?}");
+}
