@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Installs the peers, times them beside Tallow, and prints the table of docs/performance.md.
 
-Usage: compare.py [WORKLOAD ...]   (none: all). Needs Linux, Python 3.11 and about 10 GB. The peers go into
+Usage: compare.py [WORKLOAD ...]   (none: all). Needs Linux, Python 3.11, a C++ compiler and about 10 GB. The peers go into
 target/peers, or into the virtual environment that PEERS_VENV names. Run it with nothing else running.
 """
 
@@ -20,10 +20,11 @@ PACKAGES += ["jax", "mlx[cpu]"]
 
 # The workloads that each group of peers.py times.
 GROUPS = {
-    "arrays": ["sgemm-1024", "small-ops-1000"],
+    "arrays": ["sgemm-1024", "small-ops-1000", "fused-map", "per-example-grad"],
     "embed": ["embed-query", "embed-batch"],
     "corpus": ["embed-corpus"],
     "start": ["cold-start"],
+    "training": ["train-tiny", "train-cnn", "train-gpt", "train-cnn-uncompiled", "train-gpt-uncompiled"],
 }
 
 
@@ -70,7 +71,7 @@ def main() -> None:
         theirs = timings(python, ROOT / "bench/peers.py", group) if chosen else []
         for workload in chosen:
             [(_, _, ours)] = timings(TARGET / "release/tallow-bench", workload)
-            best, peer = min((ms, peer) for name, peer, ms in theirs if name == workload)
+            best, peer = min((ms, peer) for name, peer, ms in theirs if name == workload.removesuffix("-uncompiled"))
             table.append(f"| `{workload}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")
     print(*table, sep="\n")
 

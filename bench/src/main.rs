@@ -4,12 +4,14 @@
 
 mod arrays;
 mod embedding;
+mod training;
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tallow::{Error, ErrorKind, Result};
+use training::Mode;
 
 /// One timed run.
 type Run = Box<dyn FnMut() -> Result<()>>;
@@ -24,6 +26,16 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("embed-batch", |_| embedding::forward(32, 128)),
     ("embed-corpus", embedding::corpus),
     ("cold-start", |_| embedding::cold_start()),
+    ("fused-map", |_| arrays::fused_map()),
+    ("per-example-grad", |_| arrays::per_example_grad()),
+    ("train-tiny", |_| training::tiny(Mode::Compiled)),
+    ("train-cnn", |_| training::cnn(Mode::Compiled)),
+    ("train-gpt", |_| training::gpt(Mode::Compiled)),
+    ("train-cnn-uncompiled", |_| training::cnn(Mode::Plain)),
+    ("train-gpt-uncompiled", |_| training::gpt(Mode::Plain)),
+    ("compile-gpt", |_| training::gpt(Mode::Compiling)),
+    ("compile-10k-nodes", |_| arrays::compile_nodes(10_000)),
+    ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),
 ];
 
 /// The median of at least three runs and 2.5 seconds, after two to warm up, as the peers are timed.

@@ -1,11 +1,9 @@
 //! Lazy tensors, their primitives and the back ends that run them.
 //!
 //! An op (`ops`) checks its arguments and composes primitives (`primitive`) into graph nodes (`tensor`).
-//! Reading a tensor turns its pending nodes into a list of steps (`eval`), which a back end (`backend`)
-//! runs over strided arrays (`array`). A transform (`transform`) records the primitives that a function
-//! applies (`trace`) and replays them by their rules.
-
-#![forbid(unsafe_code)]
+//! Reading a tensor turns its pending nodes (`eval`) into a list of steps (`graph`), which a back end
+//! (`backend`) runs over strided arrays (`array`). A transform (`transform`, `compile`) records the
+//! primitives that a function applies (`trace`), and replays them by their rules or as a plan.
 
 // `#[derive(Tree)]` names the crate that users depend on.
 extern crate self as tallow;
@@ -13,11 +11,15 @@ extern crate self as tallow;
 mod array;
 mod axes;
 mod backend;
+mod compile;
 mod dim;
 mod dtype;
 mod element;
 mod error;
 mod eval;
+#[cfg(feature = "export")]
+mod export;
+mod graph;
 mod layer;
 mod ops;
 mod primitive;
@@ -34,11 +36,14 @@ pub use api::*;
 pub mod api {
     pub use crate::axes::{Axes, Axis, Keep, keep};
     pub use crate::backend::{Device, check_environment};
+    pub use crate::compile::{Compiled, Plan, compile};
     pub use crate::dim::Dim;
     pub use crate::dtype::DType;
     pub use crate::element::{Element, Nested, c64};
     pub use crate::error::{Error, ErrorKind, Result};
     pub use crate::eval::eval;
+    #[cfg(feature = "export")]
+    pub use crate::export::{Exported, Port};
     pub use crate::layer::LayerPath;
     #[allow(unused_imports)]
     pub use crate::ops::spatial::*;
@@ -60,7 +65,8 @@ pub mod api {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::array::SharedBytes;
-    pub use crate::dim::with_named_sizes;
+    #[cfg(feature = "export")]
+    pub use crate::export::{describe_graph, graph_from_parts};
     pub use crate::ops::{mark_as_weight, tensor_from_shared};
     pub use crate::tensor::op;
 }

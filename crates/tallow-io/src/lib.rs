@@ -3,6 +3,7 @@
 mod atomic;
 mod bytes;
 mod files;
+mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod npy;
@@ -12,9 +13,10 @@ mod source;
 pub use atomic::AtomicFile;
 pub use bytes::FileBytes;
 pub use files::ModelFiles;
+pub use graph::{load_graph, read_graph, save_graph};
 #[cfg(feature = "hub")]
 pub use hub::{Hub, Progress};
-pub use npy::NpyWriter;
+pub use npy::{NpyWriter, load_npy, save_npz};
 pub use safetensors::{
     load_safetensors, read_safetensors, read_safetensors_metadata, save_safetensors,
     save_safetensors_with_metadata,

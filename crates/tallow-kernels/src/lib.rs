@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 pub mod attention;
+pub mod chain;
 pub mod conv;
 pub mod convert;
 pub mod gemm;

@@ -50,7 +50,7 @@ pub mod prelude {
         Sequential, Weights,
     };
     pub use crate::{
-        AttentionOptions, DType, Device, Dim, Ellipsis, Key, NewAxis, Result, Tensor, Tree, eval, grad, jvp,
-        keep, s, value_and_grad, vjp, vmap,
+        AttentionOptions, DType, Device, Dim, Ellipsis, Key, NewAxis, Result, Tensor, Tree, compile, eval,
+        grad, jvp, keep, s, value_and_grad, vjp, vmap,
     };
 }

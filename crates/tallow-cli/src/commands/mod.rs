@@ -2,7 +2,9 @@
 
 mod download;
 mod embed;
+mod inspect;
 mod rerank;
+mod run;
 
 use clap::Subcommand;
 
@@ -16,6 +18,10 @@ pub enum Command {
     Rerank(rerank::Rerank),
     /// Fetches what a model needs, for a machine that runs offline
     Download(download::Download),
+    /// Runs an exported graph on .npy files
+    Run(run::Run),
+    /// Shows what an exported graph takes and gives
+    Inspect(inspect::Inspect),
 }
 
 impl Command {
@@ -24,6 +30,8 @@ impl Command {
             Self::Embed(command) => command.run(),
             Self::Rerank(command) => command.run(),
             Self::Download(command) => command.run(),
+            Self::Run(command) => command.run(),
+            Self::Inspect(command) => command.run(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod download;
 mod embed;
+mod graphs;
 #[allow(dead_code, reason = "the tests of tallow-io use the rest")]
 #[path = "../../../tallow-io/tests/io/mock_hub.rs"]
 mod mock_hub;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use tallow_kernels::gemm::Packed;
 
 use super::Layout;
+use super::arena::{self, Region};
 use super::recycling::Pages;
 use crate::Result;
 
@@ -31,6 +32,7 @@ enum Storage {
     /// The data starts at the first cache line within the allocation.
     Heap(Box<[u8]>),
     Pages(Pages),
+    Arena(Region),
     Shared(Arc<dyn SharedBytes>, usize),
 }
 
@@ -49,11 +51,16 @@ struct PackedForm {
 }
 
 impl Buffer {
+    pub const fn empty() -> Buffer {
+        Buffer { storage: Storage::Inline([0; CACHE_LINE / 8]), length: 0, packed_forms: OnceLock::new() }
+    }
+
     /// A new buffer. `fill` gets memory with stale contents.
     #[inline]
     pub fn build(length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
         let storage = match length {
             0..=CACHE_LINE => Storage::Inline([0; CACHE_LINE / 8]),
+            _ if let Some(region) = Region::take(length) => Storage::Arena(region),
             PAGES_FROM.. => Storage::Pages(Pages::take(length)?),
             _ => Storage::Heap(vec![0; length + CACHE_LINE].into()),
         };
@@ -80,14 +87,21 @@ impl Buffer {
             Storage::Inline(words) => bytemuck::cast_slice(words),
             Storage::Heap(bytes) => &bytes[padding_before(bytes)..],
             Storage::Pages(pages) => pages.bytes(),
+            Storage::Arena(region) => region.bytes(),
             Storage::Shared(owner, start) => &owner.bytes()[*start..],
         };
         &bytes[..self.length]
     }
 
     #[inline]
-    pub fn is_shared(&self) -> bool {
-        matches!(self.storage, Storage::Shared(..))
+    pub fn is_in_arena(&self) -> bool {
+        matches!(self.storage, Storage::Arena(_))
+    }
+
+    /// Whether the current step's result may live here. A plan's outputs must stay out of its arena.
+    #[inline]
+    pub fn may_be_reused(&self) -> bool {
+        !matches!(self.storage, Storage::Shared(..)) && (!self.is_in_arena() || arena::is_admitting())
     }
 
     /// The bytes, unless they belong to someone else.
@@ -100,6 +114,7 @@ impl Buffer {
                 &mut bytes[padding..]
             }
             Storage::Pages(pages) => pages.bytes_mut(),
+            Storage::Arena(region) => region.bytes_mut(),
             Storage::Shared(..) => return None,
         };
         self.packed_forms.take();

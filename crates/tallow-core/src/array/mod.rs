@@ -1,6 +1,8 @@
 //! Computed values: a dtype and a strided layout over a shared buffer.
 
+pub(crate) mod arena;
 mod buffer;
+mod handle;
 mod layout;
 mod recycling;
 
@@ -13,12 +15,13 @@ use crate::scalar::Scalar;
 use crate::{DType, Result};
 pub(crate) use buffer::Buffer;
 pub use buffer::SharedBytes;
+use handle::Handle;
 pub(crate) use layout::Layout;
 
 /// The value of a computed tensor.
 #[derive(Clone)]
 pub(crate) struct Array {
-    pub buffer: Arc<Buffer>,
+    pub buffer: Handle,
     pub layout: Layout,
     pub dtype: DType,
 }
@@ -44,7 +47,7 @@ impl Array {
     /// A row-major array over all of `buffer`.
     #[inline]
     pub fn new(buffer: Buffer, dtype: DType, shape: &[usize]) -> Array {
-        Array { buffer: Arc::new(buffer), layout: Layout::row_major(shape), dtype }
+        Array { buffer: Handle::new(buffer), layout: Layout::row_major(shape), dtype }
     }
 
     /// A new row-major array. `fill` gets memory with stale contents, and must write every element.
@@ -57,6 +60,21 @@ impl Array {
             }
         })?;
         Ok(Array::new(buffer, dtype, shape))
+    }
+
+    /// Stands in for an array that has been moved out of a list.
+    pub fn nothing() -> Array {
+        Array { buffer: Handle::default(), layout: Layout::row_major(&[0]), dtype: DType::U8 }
+    }
+
+    /// Itself, or a copy if it lies in a plan's arena, which it would otherwise keep from being reused.
+    pub fn out_of_arena(self) -> Result<Array> {
+        if !self.buffer.is_in_arena() {
+            return Ok(self);
+        }
+        let copy =
+            Buffer::build(self.buffer.bytes().len(), |copy| copy.copy_from_slice(self.buffer.bytes()))?;
+        Ok(Array { buffer: Handle::new(copy), ..self })
     }
 
     /// One element, repeated without taking memory.
@@ -97,15 +115,15 @@ impl Array {
     #[inline]
     pub fn is_writable(&self) -> bool {
         let fills_buffer = |range: Range<usize>| range.len() * self.dtype.size() == self.buffer.bytes().len();
-        Arc::strong_count(&self.buffer) == 1
-            && !self.buffer.is_shared()
+        self.buffer.is_unique()
+            && self.buffer.may_be_reused()
             && self.layout.dense_range().is_some_and(fills_buffer)
     }
 
     /// The elements of an array that [is writable](Array::is_writable).
     #[inline]
     pub fn elements_mut<T: Pod>(&mut self) -> &mut [T] {
-        let bytes = Arc::get_mut(&mut self.buffer).and_then(Buffer::bytes_mut);
+        let bytes = self.buffer.get_mut().and_then(Buffer::bytes_mut);
         bytemuck::cast_slice_mut(bytes.expect("the array was seen to be writable"))
     }
 

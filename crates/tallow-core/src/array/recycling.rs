@@ -70,7 +70,7 @@ impl Pages {
     }
 }
 
-fn allocate(length: usize) -> Result<MmapMut> {
+pub(super) fn allocate(length: usize) -> Result<MmapMut> {
     // Rounding up lets the next, slightly longer batch reuse the allocation. Untouched pages cost nothing.
     let rounded = length.next_multiple_of(length.next_power_of_two() / 8);
     let map = MmapMut::map_anon(rounded).map_err(|cause| {
@@ -109,6 +109,6 @@ mod tests {
 
         (0..40).for_each(|_| idle.put(allocate(32 << 20).unwrap()));
         assert!((1..=IDLE_BYTES.1).contains(&idle.bytes));
-        assert_eq!(idle.bytes, idle.oldest_first.iter().map(|map| map.len()).sum());
+        assert_eq!(idle.bytes, idle.oldest_first.iter().map(|map| map.len()).sum::<usize>());
     }
 }

@@ -1,6 +1,8 @@
 //! Sizes: plain numbers, or expressions over the named sizes of a shapeless trace.
 
 mod failures;
+#[cfg(feature = "export")]
+mod formula;
 mod polynomial;
 mod symbols;
 
@@ -9,8 +11,10 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 
 use crate::error::{bail, ensure};
 use crate::{Error, ErrorKind, Result};
+#[cfg(feature = "export")]
+pub(crate) use formula::Formula;
 use polynomial::{Operation, Polynomial};
-pub use symbols::with_named_sizes;
+pub(crate) use symbols::{Guard, Symbols, are_any_named};
 
 /// A size, an offset or a count.
 ///
@@ -73,9 +77,15 @@ impl Dim {
     fn polynomial(self) -> Result<Polynomial> {
         match self.meaning() {
             Meaning::Number(value) => Ok(Polynomial::constant(value.into())),
-            Meaning::Expression(handle) => Ok(symbols::look_up(handle)),
+            Meaning::Expression(handle) => symbols::look_up(handle),
             Meaning::Failure(handle) => Err(failures::recall(handle)),
         }
+    }
+
+    /// The running traces that named the sizes in this one.
+    pub(crate) fn traces(self) -> impl Iterator<Item = crate::trace::Traces> {
+        let expression = self.literal().is_none().then(|| self.polynomial().ok()).flatten();
+        expression.into_iter().flat_map(|expression| symbols::owners(&expression))
     }
 
     /// The value, if it is a plain number.

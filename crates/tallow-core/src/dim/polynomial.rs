@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::symbols::Symbol;
-use crate::Result;
 use crate::error::{bail, ensure};
+use crate::{Dim, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Operation {
@@ -20,14 +20,14 @@ pub(super) enum Operation {
 
 /// A factor that arithmetic can't look into.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Atom {
+pub(super) enum Atom {
     Symbol(Symbol),
     Opaque(Operation, Arc<[Polynomial; 2]>),
 }
 
 /// A sum of terms: each a sorted list of factors, with a coefficient that isn't zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Polynomial(BTreeMap<Vec<Atom>, i128>);
+pub(super) struct Polynomial(pub BTreeMap<Vec<Atom>, i128>);
 
 impl Operation {
     #[inline]
@@ -159,20 +159,29 @@ impl Polynomial {
         self.0.iter().all(|(atoms, &coefficient)| coefficient > 0 && atoms.iter().all(never_negative))
     }
 
-    pub fn evaluate(&self, value_of: &mut dyn FnMut(&Symbol) -> Result<i64>) -> Result<i128> {
-        let mut sum = 0i128;
-        for (atoms, &coefficient) in &self.0 {
-            let mut term = coefficient;
-            for atom in atoms {
-                term = term.saturating_mul(match atom {
-                    Atom::Symbol(symbol) => value_of(symbol)?.into(),
-                    Atom::Opaque(operation, operands) => operation
-                        .on_numbers(operands[0].evaluate(value_of)?, operands[1].evaluate(value_of)?)?,
-                });
+    /// The value with a size in place of each symbol.
+    pub fn substitute(&self, size_of: &mut dyn FnMut(&Symbol) -> Dim) -> Dim {
+        let mut factor = |atom: &Atom| match atom {
+            Atom::Symbol(symbol) => size_of(symbol),
+            Atom::Opaque(operation, operands) => {
+                operands[0].substitute(size_of).combine(*operation, operands[1].substitute(size_of))
             }
-            sum = sum.saturating_add(term);
-        }
-        Ok(sum)
+        };
+        self.0
+            .iter()
+            .map(|(atoms, &coefficient)| {
+                atoms.iter().map(&mut factor).product::<Dim>() * Dim::number(coefficient)
+            })
+            .sum()
+    }
+
+    /// The ids of the traces whose symbols appear.
+    pub fn traces(&self) -> Vec<u64> {
+        let of_atom = |atom: &Atom| match atom {
+            Atom::Symbol(symbol) => vec![symbol.trace],
+            Atom::Opaque(_, operands) => operands.iter().flat_map(Polynomial::traces).collect(),
+        };
+        self.0.keys().flatten().flat_map(of_atom).collect()
     }
 }
 

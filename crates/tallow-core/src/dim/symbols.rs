@@ -1,124 +1,231 @@
 //! Named sizes, the table that interns expressions over them, and the guards that questions about them leave.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::polynomial::{Operation, Polynomial};
-use crate::error::bail;
-use crate::{Dim, Result};
+use rustc_hash::FxHashMap;
 
-/// A named size. It has a value only while the trace that made it is running.
+use super::polynomial::{Operation, Polynomial};
+use crate::error::ensure;
+use crate::trace::Traces;
+use crate::{Dim, Error, ErrorKind, Result};
+
+/// A named size. It has a value only while the trace that named it is running.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Symbol {
-    trace: u64,
+    pub trace: u64,
     pub name: Arc<str>,
+    /// Its place among its trace's names.
+    number: usize,
     example: i64,
 }
 
-/// An expression's place in the table.
-#[derive(Clone, Copy)]
+/// An expression's key in the table.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Handle(pub u64);
 
-/// An answer that a trace relied on, and that must hold for any sizes that reuse the trace.
-#[derive(Clone, Debug, PartialEq)]
-enum Guard {
-    IsZero(Polynomial, bool),
-    IsNegative(Polynomial, bool),
+/// An answer that a trace relied on, and that must be the same for any sizes that reuse the trace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Guard {
+    pub(super) value: Polynomial,
+    /// Whether the question is "is it negative?", and not "is it zero?".
+    asks_sign: bool,
+    answer: bool,
 }
 
-impl fmt::Display for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::IsZero(value, holds) => write!(f, "{value} {} 0", if *holds { "==" } else { "!=" }),
-            Self::IsNegative(value, holds) => write!(f, "{value} {} 0", if *holds { "<" } else { ">=" }),
-        }
+impl Guard {
+    /// Whether the answer is the same with these sizes for the names, by their numbers.
+    pub fn holds(&self, size_of: &dyn Fn(usize) -> Dim) -> Result<bool> {
+        let value = self.value.substitute(&mut |symbol| size_of(symbol.number));
+        Ok(self.answer
+            == if self.asks_sign { value.is_below(Dim::ZERO)? } else { value.equals(Dim::ZERO)? })
+    }
+
+    /// How the value compares with zero.
+    #[cfg(any(test, feature = "export"))]
+    pub fn relation(&self) -> &'static str {
+        [["!=", "=="], [">=", "<"]][usize::from(self.asks_sign)][usize::from(self.answer)]
     }
 }
 
 struct Table {
-    expressions: Vec<Polynomial>,
+    expressions: BTreeMap<Handle, Polynomial>,
     handles: BTreeMap<Polynomial, Handle>,
-    /// The guards of each running trace.
-    guards: BTreeMap<u64, Vec<Guard>>,
+    interned: u64,
+    running: BTreeMap<u64, Running>,
+}
+
+struct Running {
+    owner: Traces,
+    guards: std::collections::BTreeSet<Guard>,
 }
 
 fn table() -> MutexGuard<'static, Table> {
-    static TABLE: Mutex<Table> =
-        Mutex::new(Table { expressions: Vec::new(), handles: BTreeMap::new(), guards: BTreeMap::new() });
+    static TABLE: Mutex<Table> = Mutex::new(Table {
+        expressions: BTreeMap::new(),
+        handles: BTreeMap::new(),
+        interned: 0,
+        running: BTreeMap::new(),
+    });
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `body` on named sizes, each with an example value, and describes the guards that it left.
-pub fn with_named_sizes<const N: usize>(sizes: [(&str, i64); N], body: impl FnOnce([Dim; N])) -> Vec<String> {
-    static TRACES: AtomicU64 = AtomicU64::new(0);
-    let trace = TRACES.fetch_add(1, Ordering::Relaxed);
-    table().guards.insert(trace, Vec::new());
-    let symbols = sizes.map(|(name, example)| Symbol { trace, name: name.into(), example });
-    body(symbols.map(|symbol| Dim::from_polynomial(Polynomial::symbol(symbol))));
-    table().guards.remove(&trace).iter().flatten().map(Guard::to_string).collect()
+static RUNNING_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether any shapeless trace is running, on any thread.
+#[inline]
+pub(crate) fn are_any_named() -> bool {
+    RUNNING_COUNT.load(Ordering::Relaxed) > 0
+}
+
+/// The named sizes of one trace. Expressions over them stay in the table until this is dropped.
+pub(crate) struct Symbols {
+    trace: u64,
+    owner: Option<Traces>,
+    named: Vec<Symbol>,
+}
+
+impl Symbols {
+    pub fn start(owner: Traces) -> Symbols {
+        static TRACES: AtomicU64 = AtomicU64::new(0);
+        Symbols { trace: TRACES.fetch_add(1, Ordering::Relaxed), owner: Some(owner), named: Vec::new() }
+    }
+
+    /// The number of `name` and the size that stands for it, which has the value `example` in this trace.
+    pub fn name(&mut self, name: &Arc<str>, example: i64) -> Result<(usize, Dim)> {
+        if let Some(owner) = self.owner.take() {
+            table().running.insert(self.trace, Running { owner, guards: Default::default() });
+            RUNNING_COUNT.fetch_add(1, Ordering::Relaxed);
+        }
+        let number = self.named.iter().position(|symbol| symbol.name == *name).unwrap_or(self.named.len());
+        if number == self.named.len() {
+            self.named.push(Symbol { trace: self.trace, name: name.clone(), number, example });
+        }
+        let symbol = &self.named[number];
+        ensure!(
+            symbol.example == example,
+            Shape,
+            "axes named `{name}` have sizes {} and {example}",
+            symbol.example
+        );
+        Ok((number, Dim::from_polynomial(Polynomial::symbol(symbol.clone()))))
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.named.iter().map(|symbol| &*symbol.name)
+    }
+
+    /// Ends the trace, after which its sizes have no values, and gives the guards that it left.
+    pub fn finish(&self) -> Vec<Guard> {
+        let Some(running) = (!self.named.is_empty()).then(|| table().running.remove(&self.trace)).flatten()
+        else {
+            return Vec::new();
+        };
+        RUNNING_COUNT.fetch_sub(1, Ordering::Relaxed);
+        running.guards.into_iter().collect()
+    }
+
+    /// A function that puts `size_of` each name's number into an expression.
+    pub fn substitution(&self, size_of: impl Fn(usize) -> Dim) -> impl FnMut(Dim) -> Dim {
+        let (trace, mut known) = (self.trace, FxHashMap::default());
+        move |size| {
+            let mut value_of = |symbol: &Symbol| {
+                if symbol.trace == trace { size_of(symbol.number) } else { Dim::failed(stale(&symbol.name)) }
+            };
+            let mut substitute = || {
+                size.polynomial().map_or_else(Dim::failed, |expression| expression.substitute(&mut value_of))
+            };
+            if size.literal().is_some() { size } else { *known.entry(size).or_insert_with(&mut substitute) }
+        }
+    }
+}
+
+impl Drop for Symbols {
+    fn drop(&mut self) {
+        self.finish();
+        if !self.named.is_empty() {
+            let Table { expressions, handles, .. } = &mut *table();
+            handles.retain(|expression, handle| {
+                !expression.traces().contains(&self.trace) || expressions.remove(handle).is_none()
+            });
+        }
+    }
+}
+
+fn stale(name: &str) -> Error {
+    Error::new(
+        ErrorKind::Transform,
+        format!("the size `{name}` is used after the trace that named it has ended"),
+    )
 }
 
 pub(super) fn intern(polynomial: Polynomial) -> Handle {
-    let Table { expressions, handles, .. } = &mut *table();
+    let Table { expressions, handles, interned, .. } = &mut *table();
     *handles.entry(polynomial).or_insert_with_key(|polynomial| {
-        expressions.push(polynomial.clone());
-        Handle(expressions.len() as u64 - 1)
+        *interned += 1;
+        expressions.insert(Handle(*interned), polynomial.clone());
+        Handle(*interned)
     })
 }
 
-pub(super) fn look_up(handle: Handle) -> Polynomial {
-    table().expressions[handle.0 as usize].clone()
+pub(super) fn look_up(handle: Handle) -> Result<Polynomial> {
+    table().expressions.get(&handle).cloned().ok_or_else(|| stale("?"))
 }
 
-/// The value at the sizes being traced, recording the guard that `guard` makes of it.
-fn observe(polynomial: &Polynomial, guard: impl FnOnce(i128) -> Result<Guard>) -> Result<i128> {
-    let mut table = table();
-    let mut traces = Vec::new();
-    let value = polynomial.evaluate(&mut |symbol| {
-        if !table.guards.contains_key(&symbol.trace) {
-            bail!(InvalidInput, "the size `{}` is used after the trace that named it has ended", symbol.name);
-        }
-        traces.push(symbol.trace);
-        Ok(symbol.example)
-    })?;
-    let guard = guard(value)?;
-    for trace in traces {
-        let guards = table.guards.entry(trace).or_default();
-        if !guards.contains(&guard) {
-            guards.push(guard.clone());
+pub(super) fn owners(polynomial: &Polynomial) -> Vec<Traces> {
+    let table = table();
+    polynomial.traces().iter().filter_map(|trace| Some(table.running.get(trace)?.owner.clone())).collect()
+}
+
+/// The value at the sizes being traced.
+fn example(polynomial: &Polynomial) -> Result<i64> {
+    let table = table();
+    let mut value_of = |symbol: &Symbol| match table.running.contains_key(&symbol.trace) {
+        true => Dim::from(symbol.example),
+        false => Dim::failed(stale(&symbol.name)),
+    };
+    polynomial.substitute(&mut value_of).get()
+}
+
+/// Answers a question about the sizes being traced, and leaves the answer as a guard.
+fn ask(value: Polynomial, asks_sign: bool) -> Result<bool> {
+    let answer = example(&value).map(|example| if asks_sign { example < 0 } else { example == 0 })?;
+    let (guard, mut table) = (Guard { value, asks_sign, answer }, table());
+    for trace in guard.value.traces() {
+        if let Some(running) = table.running.get_mut(&trace) {
+            running.guards.insert(guard.clone());
         }
     }
-    Ok(value)
+    Ok(answer)
 }
 
 pub(super) fn pin(polynomial: Polynomial) -> Result<i64> {
-    let value = observe(&polynomial, |value| {
-        let difference =
-            Operation::Subtract.on_polynomials(polynomial.clone(), Polynomial::constant(value))?;
-        Ok(Guard::IsZero(difference, true))
-    })?;
-    Dim::number(value).get()
+    let value = example(&polynomial)?;
+    is_zero(Operation::Subtract.on_polynomials(polynomial, Polynomial::constant(value.into()))?)
+        .map(|_| value)
 }
 
 pub(super) fn is_zero(polynomial: Polynomial) -> Result<bool> {
     // `a - b` and `b - a` ask the same question, so they must make the same guard.
-    let polynomial = polynomial.with_positive_lead();
-    Ok(observe(&polynomial, |value| Ok(Guard::IsZero(polynomial.clone(), value == 0)))? == 0)
+    ask(polynomial.with_positive_lead(), false)
 }
 
 pub(super) fn is_negative(polynomial: Polynomial) -> Result<bool> {
-    if polynomial.is_never_negative() {
-        return Ok(false);
-    }
-    Ok(observe(&polynomial, |value| Ok(Guard::IsNegative(polynomial.clone(), value < 0)))? < 0)
+    if polynomial.is_never_negative() { Ok(false) } else { ask(polynomial, true) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{DType, Tensor, s};
+
+    /// Runs `body` on named sizes, each with an example value, and describes the guards that it left.
+    fn with_named_sizes<const N: usize>(sizes: [(&str, i64); N], body: impl FnOnce([Dim; N])) -> Vec<String> {
+        let mut symbols = Symbols::start(Traces::default());
+        body(sizes.map(|(name, example)| symbols.name(&name.into(), example).unwrap().1));
+        symbols.finish().iter().map(|guard| format!("{} {} 0", guard.value, guard.relation())).collect()
+    }
 
     #[test]
     fn equal_expressions_are_one_dim() {
@@ -153,7 +260,7 @@ mod tests {
             (Tensor::zeros([a], DType::F32) + Tensor::zeros([b], DType::F32)).check().unwrap();
             assert_eq!((a * 2).get(), Ok(8));
         });
-        assert_eq!(guards, ["b - a == 0", "2*a - 8 == 0"]);
+        assert_eq!(guards, ["2*a - 8 == 0", "b - a == 0"]);
     }
 
     #[test]
@@ -167,6 +274,6 @@ mod tests {
     fn a_stale_size_gives_no_value() {
         let mut escaped = Dim::ZERO;
         with_named_sizes([("batch", 2)], |[batch]| escaped = batch + 1);
-        assert!(escaped.get().unwrap_err().message().contains("`batch` is used after"));
+        assert!(escaped.get().unwrap_err().message().contains("is used after the trace"));
     }
 }

@@ -1,75 +1,123 @@
-//! Claiming the pending nodes that some roots need, and ordering them.
+//! Claiming the pending nodes that some roots need, and making a graph of them.
 //!
 //! An evaluation that meets a node claimed by another thread gives back all of its own claims, waits, and
 //! starts again. It never waits while holding a claim, so no two can wait for each other.
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::smallvec;
 
-use super::{Evaluation, Graph, Slot, Step};
-use crate::backend::Epilogue;
-use crate::tensor::{Claim, Ticket};
-use crate::{Error, ErrorKind, Tensor};
+use super::{Evaluation, Work};
+use crate::array::Array;
+use crate::graph::{Graph, Id, Ids, Op, Step};
+use crate::primitive::{Identity, Operation};
+use crate::tensor::{Claim, Recipe, Ticket};
+use crate::trace::TensorMap;
+use crate::{Error, ErrorKind, Result, Tensor};
 
 /// A node that another evaluation is computing.
 struct Busy(Tensor);
 
-pub(super) fn collect(roots: &[&Tensor], evaluation: &Evaluation) -> Graph {
+/// A node with several outputs has a value for each, numbered from `id`.
+struct Claimed {
+    node: Tensor,
+    recipe: Recipe,
+    inputs: Ids,
+    id: Id,
+}
+
+struct Collector<'a> {
+    evaluation: &'a Evaluation,
+    graph: Graph,
+    claimed: Vec<Claimed>,
+    /// The nodes that were already computed.
+    leaves: Vec<(Id, Result<Array>)>,
+    leaf_ids: TensorMap<Id>,
+}
+
+pub(super) fn collect(roots: &[&Tensor], evaluation: &Evaluation) -> Work {
     loop {
-        let mut graph = Graph { steps: Vec::new(), slots: Vec::new() };
-        let Err(Busy(node)) = graph.claim_all(roots, evaluation) else { return graph.ordered() };
-        graph.steps.drain(..).for_each(|step| step.node.0.release(step.recipe));
+        let expected = roots.iter().map(|root| root.0.backlog_size()).max().unwrap_or(0);
+        let graph = Graph { specs: Vec::with_capacity(expected + 8), ..Graph::default() };
+        let claimed = Vec::with_capacity(expected);
+        let mut collector =
+            Collector { evaluation, graph, claimed, leaves: Vec::new(), leaf_ids: TensorMap::default() };
+        let Err(Busy(node)) = collector.claim_all(roots) else { return collector.into_work() };
+        collector.claimed.into_iter().for_each(|claimed| claimed.node.0.release(claimed.recipe));
         node.0.wait_until_unclaimed();
     }
 }
 
-impl Graph {
-    fn claim_all(&mut self, roots: &[&Tensor], evaluation: &Evaluation) -> Result<(), Busy> {
+impl Collector<'_> {
+    fn claim_all(&mut self, roots: &[&Tensor]) -> Result<(), Busy> {
         for &root in roots {
-            self.claim(root.clone(), evaluation)?;
+            self.claim(root.clone())?;
         }
         let mut next = 0;
-        while let Some(step) = self.steps.get(next) {
-            let Some(input) = step.recipe.inputs.get(step.inputs.len()) else {
-                next += 1;
-                continue;
-            };
-            let slot = self.claim(input.clone(), evaluation)?;
-            self.slots[slot].readers += 1;
-            self.steps[next].inputs.push(slot);
+        while let Some(claimed) = self.claimed.get(next) {
+            match claimed.recipe.inputs.get(claimed.inputs.len()) {
+                Some(input) => {
+                    let id = self.leaf_ids.get(input).copied().map_or_else(|| Err(input.clone()), Ok);
+                    let id = id.or_else(|input| self.claim(input))?;
+                    self.claimed[next].inputs.push(id);
+                }
+                None => next += 1,
+            }
         }
         Ok(())
     }
 
-    /// The slot that holds, or will hold, the node's value.
     #[inline]
-    fn claim(&mut self, node: Tensor, evaluation: &Evaluation) -> Result<usize, Busy> {
-        let slot = self.slots.len();
-        let value = match node.0.claim(Ticket { evaluation: evaluation.id, slot }) {
-            Claim::Held(ticket) if ticket.evaluation == evaluation.id => return Ok(ticket.slot),
-            Claim::Held(ticket) if evaluation.is_nested_in(ticket.evaluation) => {
-                Some(Err(needed_by_itself()))
-            }
+    fn claim(&mut self, node: Tensor) -> Result<Id, Busy> {
+        let id = self.graph.specs.len() as Id;
+        let value = match node.0.claim(Ticket { evaluation: self.evaluation.id, id }) {
+            Claim::Held(ticket) if ticket.evaluation == self.evaluation.id => return Ok(ticket.id),
+            Claim::Held(ticket) if self.evaluation.is_nested_in(ticket.evaluation) => Err(needed_by_itself()),
             Claim::Held(_) => return Err(Busy(node)),
-            Claim::Settled(value) => Some(value),
+            Claim::Settled(value) => value,
             Claim::Granted(recipe) => {
-                let (epilogue, inputs) = (Epilogue::new(), SmallVec::new());
-                self.steps.push(Step { node, recipe, epilogue, inputs, output: slot, is_observed: true });
-                None
+                self.graph.specs.extend_from_slice(node.0.specs());
+                self.claimed.push(Claimed { node, recipe, inputs: Ids::new(), id });
+                return Ok(id);
             }
         };
-        self.slots.push(Slot { value, readers: 0 });
-        Ok(slot)
+        self.graph.specs.extend_from_slice(node.0.specs());
+        let output = |index| (id + index as Id, value.clone().map(|value| value.into_output(index)));
+        self.leaves.extend((0..node.0.specs().len()).map(output));
+        self.leaf_ids.insert(&node, id);
+        Ok(id)
     }
 
     /// Puts the steps in the order their nodes were made, which is the order that eager code would run in.
-    fn ordered(mut self) -> Graph {
+    fn into_work(self) -> Work {
+        let Collector { mut graph, mut claimed, leaves, .. } = self;
         // With the graph's own handles gone, any that are left belong to someone outside it.
-        self.steps.iter_mut().for_each(|step| step.recipe.inputs.clear());
-        self.steps.iter_mut().for_each(|step| step.is_observed = Arc::strong_count(&step.node.0) > 1);
-        self.steps.sort_by_cached_key(|step| step.node.0.sequence);
-        self
+        claimed.iter_mut().for_each(|claimed| claimed.recipe.inputs.clear());
+        claimed.reverse();
+        if !claimed.is_sorted_by_key(|claimed| claimed.node.0.sequence) {
+            claimed.sort_by_cached_key(|claimed| claimed.node.0.sequence);
+        }
+        let mut observed = Vec::new();
+        graph.steps.reserve_exact(claimed.len());
+        for Claimed { node, recipe: Recipe { operation, origin, .. }, mut inputs, id } in claimed {
+            let (op, outputs): (_, Ids) = match operation {
+                Operation::One(primitive) => (Op::One(primitive), smallvec![id]),
+                Operation::Several(primitive) => {
+                    (Op::Several(primitive), (id..).take(node.0.specs().len()).collect())
+                }
+                Operation::Output(index) => {
+                    inputs[0] += index as Id;
+                    (Op::One(Identity::Alias.into()), smallvec![id])
+                }
+            };
+            let device = node.device();
+            if Arc::strong_count(&node.0) > 1 {
+                graph.outputs.extend_from_slice(&outputs);
+                observed.push((id, node));
+            }
+            graph.steps.push(Step::new(op, inputs, outputs, device, origin));
+        }
+        Work { graph, leaves, observed }
     }
 }
 

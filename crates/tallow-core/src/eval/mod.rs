@@ -1,18 +1,13 @@
-//! Evaluation: pending nodes become a list of steps, which is fused and then run.
+//! Evaluation: pending nodes become a graph, which is fused and then run.
 
 mod collect;
-mod epilogue;
-mod run;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use smallvec::SmallVec;
-
-use crate::array::Value;
-use crate::backend::Epilogue;
-use crate::tensor::Recipe;
-use crate::{Result, Tensor, Tree};
+use crate::array::{Array, Value};
+use crate::graph::{Graph, Id, Machine, passes};
+use crate::{Error, ErrorKind, Result, Tensor, Tree};
 pub(crate) use collect::needed_by_itself;
 
 /// Computes every tensor of a tree in one pass, and returns the first error among them.
@@ -35,10 +30,49 @@ pub fn eval(tree: &(impl Tree + ?Sized)) -> Result<()> {
 
 /// Leaves each root with a value or an error.
 pub(crate) fn settle(roots: &[&Tensor]) {
-    let evaluation = Evaluation::start();
-    let mut graph = collect::collect(roots, &evaluation);
-    epilogue::fuse(&mut graph);
-    graph.run();
+    let pending: Vec<_> = roots.iter().copied().filter(|root| !root.0.is_settled()).collect();
+    if !pending.is_empty() {
+        let evaluation = Evaluation::start();
+        collect::collect(&pending, &evaluation).run();
+    }
+}
+
+/// The work of one evaluation.
+struct Work {
+    graph: Graph,
+    /// The values that were already computed.
+    leaves: Vec<(Id, Result<Array>)>,
+    /// The claimed nodes that something outside the graph holds, which must be given their values.
+    observed: Vec<(Id, Tensor)>,
+}
+
+impl Work {
+    fn run(mut self) {
+        passes::fuse(&mut self.graph);
+        let mut machine = Machine::default();
+        machine.reset(&self.graph.reader_counts());
+        self.leaves.drain(..).for_each(|(id, value)| machine.write(id, value));
+        machine.run(&self.graph);
+        for (id, Tensor(node)) in self.observed.drain(..) {
+            node.settle(match &node.several {
+                None => machine.read(id).map(Value::One),
+                Some(specs) => (id..)
+                    .take(specs.len())
+                    .map(|id| machine.read(id))
+                    .collect::<Result<_>>()
+                    .map(Value::Several),
+            });
+        }
+    }
+}
+
+/// After a panic in a kernel or a custom op, other threads must not wait for ever on the claimed nodes.
+impl Drop for Work {
+    fn drop(&mut self) {
+        for (_, Tensor(node)) in &self.observed {
+            node.settle(Err(Error::new(ErrorKind::InvalidInput, "its evaluation panicked")));
+        }
+    }
 }
 
 /// Marks a running evaluation. They nest when a step is itself computed by tensor ops.
@@ -68,28 +102,4 @@ impl Drop for Evaluation {
     fn drop(&mut self) {
         RUNNING.with_borrow_mut(Vec::pop);
     }
-}
-
-/// The work of one evaluation. Steps come after those that they depend on.
-struct Graph {
-    steps: Vec<Step>,
-    slots: Vec<Slot>,
-}
-
-/// One kernel call. Its inputs and its output are indices of slots.
-struct Step {
-    node: Tensor,
-    recipe: Recipe,
-    epilogue: Epilogue,
-    inputs: SmallVec<[usize; 3]>,
-    output: usize,
-    /// Whether anything outside this evaluation holds the node, so that it must be given its value.
-    is_observed: bool,
-}
-
-/// A place for a value, emptied by its last reader so that the buffer can be reused.
-#[derive(Default)]
-struct Slot {
-    value: Option<Result<Value>>,
-    readers: usize,
 }

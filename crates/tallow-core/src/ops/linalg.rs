@@ -206,7 +206,7 @@ impl Tensor {
     pub fn pinv(&self) -> Tensor {
         let inverse = |a: &Tensor| {
             let (u, s, v_t) = a.svd();
-            let largest = s.narrow(-1, 0, s.dim(-1).min(1));
+            let largest = s.narrow(-1, 0, s.dim(-1).min(1)).sum(crate::keep(-1));
             let counts = s.gt(largest * a.dtype().epsilon() * a.dim(-2).max(a.dim(-1)));
             (v_t.t() * counts.select(1 / &s, 0).unsqueeze(-2)).matmul(&u.t())
         };

@@ -7,7 +7,7 @@ use crate::error::ensure;
 use crate::primitive::RandomBits;
 use crate::scalar::Scalar;
 use crate::sealed::Sealed;
-use crate::shape::{Shape, shape_of};
+use crate::shape::{Shape, same_sizes, shape_of};
 use crate::tensor::op;
 use crate::{Axis, DType, Dim, IntoShape, Result, Tensor, Tree};
 
@@ -43,7 +43,7 @@ impl Key {
 
     fn words(&self, first: &Tensor, shape: &Shape, as_fractions: bool) -> Result<Tensor> {
         let state = self.state.spec()?;
-        let is_one_key = state.dtype == DType::U32 && state.shape[..] == [Dim::from(2)];
+        let is_one_key = state.dtype == DType::U32 && same_sizes(&state.shape, &[Dim::from(2)])?;
         ensure!(is_one_key, Shape, "a key is u32[2], not {state:?}: use vmap for stacked keys");
         shape.validate()?;
         let bits = RandomBits { count: shape.count(), as_fractions };

@@ -20,6 +20,7 @@ mod random;
 mod reduce;
 mod rules;
 mod scan;
+mod sizes;
 mod sort;
 mod source;
 mod unary;

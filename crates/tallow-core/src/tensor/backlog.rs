@@ -33,6 +33,10 @@ impl Backlog {
         Backlog { size: age.clamp(largest, sum).saturating_add(1), since: now.wrapping_sub(age) }
     }
 
+    pub fn size(self) -> usize {
+        self.size.min(LIMIT) as usize
+    }
+
     #[inline]
     pub fn is_full(self) -> bool {
         self.size >= LIMIT

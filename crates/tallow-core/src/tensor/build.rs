@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Backlog, Call, Node, Recipe};
+use super::{Backlog, Node, Origin, Recipe};
 use crate::array::Array;
 use crate::primitive::{Identity, Multi, Operation, Primitive};
 use crate::shape::Spec;
 use crate::trace::{Entry, Traces};
-use crate::{DType, Device, Error, Result, Tensor, layer};
+use crate::{DType, Device, Error, Result, Tensor, dim};
 
 impl Tensor {
     /// The node that applies `primitive` to `inputs`, or the first error among them.
@@ -20,12 +20,16 @@ impl Tensor {
 
     /// Like `apply`, letting `adjust` change the node before anything else sees it.
     pub(crate) fn apply_with(
-        primitive: Primitive,
+        mut primitive: Primitive,
         inputs: &[&Tensor],
         adjust: impl FnOnce(&mut Node),
     ) -> Result<Tensor> {
         let spec = primitive.infer(&specs_of(inputs)?)?;
-        let traces = Traces::of(inputs)?;
+        let mut traces = Traces::of(inputs)?;
+        if dim::are_any_named() {
+            // A node made from a named size belongs to that size's trace, even if it has no inputs.
+            primitive.for_each_size(&mut |size| size.traces().for_each(|named| traces = traces.with(&named)));
+        }
         let recipe = Recipe::new(Operation::One(primitive), inputs);
         let recorded = (!traces.is_empty()).then(|| (traces.clone(), recipe.clone()));
         let mut node = Node::pending(spec, traces, recipe);
@@ -44,7 +48,9 @@ impl Tensor {
         let specs = primitive.infer(&specs_of(inputs)?)?;
         let (traces, recipe) = (Traces::of(inputs)?, Recipe::new(Operation::Several(primitive), inputs));
         let nothing = Spec { shape: Default::default(), dtype: DType::Bool };
-        let all = Tensor(Arc::new(Node::pending(nothing, traces.clone(), recipe.clone())));
+        let mut all = Node::pending(nothing, traces.clone(), recipe.clone());
+        all.several = Some(specs[..].into());
+        let all = Tensor(Arc::new(all));
         let output = |(index, spec)| {
             Tensor(Arc::new(Node::pending(
                 spec,
@@ -67,9 +73,14 @@ impl Tensor {
     }
 
     pub(crate) fn computed(array: Array, device: Device) -> Tensor {
-        let spec =
-            Spec { shape: array.shape().iter().map(|&size| size.into()).collect(), dtype: array.dtype };
-        Tensor(Arc::new(Node::computed(spec, device, array)))
+        Tensor(Arc::new(Node::computed(device, array)))
+    }
+
+    /// A computed tensor with the device and the marks of `example`.
+    pub(crate) fn computed_like(array: Array, example: &Tensor) -> Tensor {
+        let mut node = Node::computed(example.device(), array);
+        node.is_frozen = example.0.is_frozen;
+        Tensor(Arc::new(node))
     }
 
     /// A tracer with no value, which stands in for `source`.
@@ -102,11 +113,11 @@ impl Recipe {
     fn new(operation: Operation, inputs: &[&Tensor]) -> Recipe {
         let mut handles = SmallVec::new();
         inputs.iter().for_each(|&input| handles.push(input.clone()));
-        Recipe { operation, inputs: handles, call: Call::current(), layer: layer::current() }
+        Recipe { operation, inputs: handles, origin: Origin::current() }
     }
 
     #[inline]
-    pub(super) fn device(&self) -> Device {
+    pub fn device(&self) -> Device {
         match self.operation {
             Operation::One(Primitive::Identity(Identity::Transfer(device))) => device,
             _ => self.inputs.iter().fold(Device::Cpu, |device, input| device.meet(input.device())),

@@ -3,13 +3,33 @@
 use std::cell::Cell;
 use std::panic::Location;
 
-use crate::{Error, Result, Tensor};
+use crate::{Error, LayerPath, Result, Tensor, layer};
 
 /// A call to a public op.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     name: &'static str,
     location: &'static Location<'static>,
+}
+
+/// The call and the layer that a node is put down to.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub call: Call,
+    pub layer: Option<LayerPath>,
+}
+
+impl Origin {
+    #[inline]
+    pub fn current() -> Origin {
+        Origin { call: Call::current(), layer: layer::current() }
+    }
+
+    /// Runs `body` so that its nodes and errors have this origin too.
+    pub fn serve<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _layer = self.layer.as_ref().map(layer::resume);
+        self.call.serve(body)
+    }
 }
 
 thread_local! {

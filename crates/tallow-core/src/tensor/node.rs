@@ -6,15 +6,18 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::{Backlog, Call};
+use super::{Backlog, Origin};
 use crate::array::{Array, Value};
+use crate::graph::Id;
 use crate::primitive::Operation;
 use crate::shape::Spec;
 use crate::trace::Traces;
-use crate::{Device, Error, LayerPath, Result, Tensor};
+use crate::{Device, Error, Result, Tensor};
 
 pub(crate) struct Node {
     pub spec: Result<Spec>,
+    /// Set for a node with several outputs, whose own `spec` means nothing.
+    pub several: Option<Box<[Spec]>>,
     pub device: Device,
     pub traces: Traces,
     pub is_frozen: bool,
@@ -32,15 +35,14 @@ pub(crate) struct Node {
 pub(crate) struct Recipe {
     pub operation: Operation,
     pub inputs: SmallVec<[Tensor; 2]>,
-    pub call: Call,
-    pub layer: Option<LayerPath>,
+    pub origin: Origin,
 }
 
 /// Names one evaluation, and a place in it.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     pub evaluation: u64,
-    pub slot: usize,
+    pub id: Id,
 }
 
 enum State {
@@ -69,6 +71,7 @@ impl Node {
         let (state, unclaimed) = (Mutex::new(state), Condvar::new());
         Node {
             spec,
+            several: None,
             device,
             traces,
             is_frozen: false,
@@ -96,7 +99,9 @@ impl Node {
         Node::new(Ok(spec), device, traces, State::Unreadable)
     }
 
-    pub fn computed(spec: Spec, device: Device, array: Array) -> Node {
+    pub fn computed(device: Device, array: Array) -> Node {
+        let spec =
+            Spec { shape: array.shape().iter().map(|&size| size.into()).collect(), dtype: array.dtype };
         Node::new(Ok(spec), device, Traces::default(), State::Settled(Ok(Value::One(array))))
     }
 
@@ -112,6 +117,16 @@ impl Node {
     #[inline]
     pub(super) fn backlog(&self) -> Option<Backlog> {
         (!self.is_settled()).then_some(self.backlog)
+    }
+
+    pub fn backlog_size(&self) -> usize {
+        self.backlog.size()
+    }
+
+    /// The spec of each output.
+    #[inline]
+    pub fn specs(&self) -> &[Spec] {
+        self.several.as_deref().unwrap_or(self.spec.as_ref().map_or(&[], std::slice::from_ref))
     }
 
     #[inline]

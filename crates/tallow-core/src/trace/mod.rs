@@ -25,6 +25,11 @@ pub(crate) enum Kind {
     Batch,
     /// The tracers stand for the arguments of a function that is recorded to be run later.
     Subgraph,
+    /// The tracers stand for the arguments of a compiled function.
+    Compile,
+    /// Like `Compile`, for a graph that must hold only primitives.
+    #[cfg_attr(not(feature = "export"), expect(dead_code))]
+    Export,
 }
 
 struct Trace {
@@ -50,6 +55,7 @@ impl Trace {
             Kind::Linear => "a derivative rule",
             Kind::Batch => "vmap",
             Kind::Subgraph => "checkpoint",
+            Kind::Compile | Kind::Export => "compile",
         }
     }
 }
@@ -78,6 +84,11 @@ impl Tracing {
             Ok(traces) => Tensor::placeholder(spec, source, traces.and(&self.0)),
             Err(error) => error.into(),
         }
+    }
+
+    /// What a node that depends on this trace alone has.
+    pub fn traces(&self) -> Traces {
+        Traces::default().and(&self.0)
     }
 
     /// Whether `tensor` depends on this trace's tracers.
@@ -143,6 +154,16 @@ impl Traces {
         })
     }
 
+    pub fn with(&self, others: &Traces) -> Traces {
+        let is_new = |other: &&Arc<Trace>| !self.iter().any(|own| own.id == other.id);
+        if !others.iter().any(|other| is_new(&other)) {
+            return self.clone();
+        }
+        let mut all: Vec<_> = self.iter().chain(others.iter().filter(is_new)).cloned().collect();
+        all.sort_by_key(|trace| trace.id);
+        Traces(Some(all.into()))
+    }
+
     fn and(&self, innermost: &Arc<Trace>) -> Traces {
         Traces(Some(self.iter().chain([innermost]).cloned().collect()))
     }
@@ -176,6 +197,11 @@ impl Traces {
     /// Whether the node is a tangent that reverse mode is about to transpose.
     pub fn are_linear(&self) -> bool {
         self.innermost_without_values().is_some_and(|trace| trace.kind == Kind::Linear)
+    }
+
+    /// Whether the node is being exported, with no derivative being taken inside the exported function.
+    pub fn are_only_exporting(&self) -> bool {
+        self.iter().any(|trace| trace.kind == Kind::Export) && !self.are_differentiating()
     }
 
     pub fn are_differentiating(&self) -> bool {

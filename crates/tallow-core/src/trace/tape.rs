@@ -28,27 +28,9 @@ impl Entry {
         matches!(self.recipe.operation, Operation::One(Primitive::Identity(Identity::StopGradient)))
     }
 
-    /// Runs a rule so that its nodes and errors are put down to the call and layer that made this entry.
-    pub fn on_behalf<T>(&self, rule: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _layer = self.recipe.layer.as_ref().map(crate::layer::resume);
-        self.recipe.call.serve(rule)
-    }
-
-    /// The same primitive on other inputs.
-    pub fn apply(&self, inputs: &[Tensor]) -> Result<Outputs<Tensor>> {
-        let inputs: SmallVec<[_; 4]> = inputs.iter().collect();
-        self.on_behalf(|| match &self.recipe.operation {
-            Operation::One(primitive) => Ok(smallvec![Tensor::apply(primitive.clone(), &inputs)?]),
-            Operation::Several(primitive) => {
-                Tensor::apply_several(primitive.clone(), &inputs).map(Into::into)
-            }
-            Operation::Output(_) => unreachable!("an entry lists its outputs itself"),
-        })
-    }
-
     pub fn jvp(&self, tangents: &[Option<Tensor>]) -> Result<Outputs<Option<Tensor>>> {
         let at = Tangents { inputs: self.inputs(), outputs: &self.outputs, tangents };
-        self.on_behalf(|| match &self.recipe.operation {
+        self.recipe.origin.serve(|| match &self.recipe.operation {
             Operation::One(primitive) => Ok(smallvec![primitive.jvp(&at)?]),
             Operation::Several(primitive) => primitive.jvp(&at).map(Into::into),
             Operation::Output(_) => unreachable!("an entry lists its outputs itself"),
@@ -56,7 +38,7 @@ impl Entry {
     }
 
     pub fn transpose(&self, linear: &mut Transposition, cotangents: &[Option<Tensor>]) -> Result<()> {
-        self.on_behalf(|| match (&self.recipe.operation, cotangents) {
+        self.recipe.origin.serve(|| match (&self.recipe.operation, cotangents) {
             (Operation::One(primitive), [Some(cotangent)]) => primitive.transpose(linear, cotangent),
             (Operation::Several(primitive), _) => primitive.transpose(linear, cotangents),
             _ => Ok(()),
@@ -64,7 +46,7 @@ impl Entry {
     }
 
     pub fn batch(&self, batch: &Batch) -> Result<Outputs<Tensor>> {
-        self.on_behalf(|| match &self.recipe.operation {
+        self.recipe.origin.serve(|| match &self.recipe.operation {
             Operation::One(primitive) => Ok(smallvec![primitive.batch(batch)?]),
             Operation::Several(primitive) => primitive.batch(batch).map(Into::into),
             Operation::Output(_) => unreachable!("an entry lists its outputs itself"),

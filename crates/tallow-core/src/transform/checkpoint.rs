@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::flat;
-use super::leaves::{leaves, refilled, refilled_or_failed};
+use super::leaves::leaves;
+use crate::graph::Graph;
 use crate::primitive::{Derivative, Identity, Overridden};
 use crate::tensor::within;
-use crate::trace::{Entry, Kind, TensorMap, Tracing};
+use crate::trace::{Kind, Tracing};
 use crate::{Result, Tensor, Tree};
 
 /// Calls `function`, but keeps none of its intermediate values for the backward pass, which computes them again.
@@ -22,20 +23,35 @@ use crate::{Result, Tensor, Tree};
 /// ```
 #[track_caller]
 pub fn checkpoint<X: Tree + Clone, Y: Tree>(function: impl FnOnce(&X) -> Y, input: &X) -> Y {
-    let (mut inputs, trace) = (leaves(input), Tracing::start(Kind::Subgraph));
-    let placeholder = |input: &Tensor| {
-        input.spec().map_or_else(Tensor::from, |spec| trace.placeholder(spec.clone(), input))
-    };
-    let placeholders: Vec<_> = inputs.iter().map(placeholder).collect();
-    let output = function(&refilled(input.clone(), placeholders.iter().cloned()));
-    let subgraph = Subgraph::new(trace.finish(), placeholders, leaves(&output));
-    inputs.extend_from_slice(&subgraph.parameters[inputs.len()..]);
-    let outputs = within("checkpoint", || recomputed(Arc::new(subgraph), &inputs));
-    refilled_or_failed(output, outputs)
+    // A file can't hold the recomputation, and plain steps keep the loaded function differentiable.
+    if input.tensors().iter().any(|tensor| tensor.0.traces.are_only_exporting()) {
+        return function(input);
+    }
+    let trace = Tracing::start(Kind::Subgraph);
+    let is_sound = |tensor: &Tensor| tensor.check().is_ok();
+    let inputs: Vec<_> = leaves(input).into_iter().filter(is_sound).collect();
+    let traced = input.map_tensors(|tensor| {
+        tensor.spec().map_or_else(Tensor::from, |spec| trace.placeholder(spec.clone(), tensor))
+    });
+    let placeholders: Vec<_> = leaves(&traced).into_iter().filter(is_sound).collect();
+    let mut output = function(&traced);
+    let results: Vec<_> = leaves(&output).into_iter().filter(is_sound).collect();
+    let outputs = within("checkpoint", || {
+        let mut graph = Graph::record(&trace.finish(), &placeholders, &results)?;
+        let inputs = [inputs, graph.lift_constants()].concat();
+        recomputed(Arc::new(graph), &inputs)
+    });
+    let mut outputs = outputs.unwrap_or_else(|error| vec![error.into(); results.len()]).into_iter();
+    output.walk_mut(&mut |tensor| {
+        if is_sound(tensor) {
+            *tensor = outputs.next().unwrap_or_else(Tensor::absent);
+        }
+    });
+    output
 }
 
-fn recomputed(subgraph: Arc<Subgraph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let outputs = subgraph.run(&inputs.iter().map(Tensor::stop_gradient).collect::<Vec<_>>());
+fn recomputed(subgraph: Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let outputs = subgraph.apply(&inputs.iter().map(Tensor::stop_gradient).collect::<Vec<_>>())?;
     let or_absent =
         |all: Vec<Option<Tensor>>| all.into_iter().map(|one| one.unwrap_or_else(Tensor::absent)).collect();
     let forward = subgraph.clone();
@@ -46,7 +62,7 @@ fn recomputed(subgraph: Arc<Subgraph>, inputs: &[Tensor]) -> Result<Vec<Tensor>>
                 .zip(wanted)
                 .map(|(tangent, wanted)| wanted.then(|| tangent.clone()))
                 .collect();
-            flat::jvp(|inputs| Ok(forward.run(inputs)), inputs, &tangents).map(or_absent)
+            flat::jvp(|inputs| forward.apply(inputs), inputs, &tangents).map(or_absent)
         })),
         vjp: Some(Arc::new(move |inputs, _, cotangents, wanted| {
             let behind_barrier = |input| {
@@ -54,47 +70,9 @@ fn recomputed(subgraph: Arc<Subgraph>, inputs: &[Tensor]) -> Result<Vec<Tensor>>
             };
             let inputs = inputs.iter().map(behind_barrier).collect::<Result<Vec<_>>>()?;
             let cotangents: Vec<_> = cotangents.iter().cloned().map(Some).collect();
-            flat::vjp(|inputs| Ok(subgraph.run(inputs)), &inputs, wanted, &cotangents).map(or_absent)
+            flat::vjp(|inputs| subgraph.apply(inputs), &inputs, wanted, &cotangents).map(or_absent)
         })),
     };
     let overridden = Overridden { input_count: inputs.len(), derivative: Arc::new(derivative) };
     Tensor::apply_several(overridden, &inputs.iter().chain(&outputs).collect::<Vec<_>>())
-}
-
-/// A recorded function, which can be applied to other tensors.
-struct Subgraph {
-    /// The placeholders, and then every tensor that the function captured.
-    parameters: Vec<Tensor>,
-    tape: Vec<Entry>,
-    outputs: Vec<Tensor>,
-}
-
-impl Subgraph {
-    fn new(tape: Vec<Entry>, mut parameters: Vec<Tensor>, outputs: Vec<Tensor>) -> Subgraph {
-        let mut known = TensorMap::default();
-        parameters
-            .iter()
-            .chain(tape.iter().flat_map(|entry| &entry.outputs))
-            .for_each(|tensor| known.insert(tensor, ()));
-        for used in tape.iter().flat_map(Entry::inputs).chain(&outputs) {
-            if !known.contains(used) {
-                known.insert(used, ());
-                parameters.push(used.clone());
-            }
-        }
-        Subgraph { parameters, tape, outputs }
-    }
-
-    fn run(&self, arguments: &[Tensor]) -> Vec<Tensor> {
-        let mut values = TensorMap::default();
-        self.parameters
-            .iter()
-            .zip(arguments)
-            .for_each(|(parameter, argument)| values.insert(parameter, argument.clone()));
-        for entry in &self.tape {
-            let inputs: Vec<_> = entry.inputs().iter().map(|input| values.replacement(input)).collect();
-            values.replace_outputs(entry, entry.apply(&inputs));
-        }
-        self.outputs.iter().map(|output| values.replacement(output)).collect()
-    }
 }

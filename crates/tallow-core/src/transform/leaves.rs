@@ -6,12 +6,12 @@ use crate::tensor::op;
 use crate::tree::Visitor;
 use crate::{Error, ErrorKind, Result, Tensor, Tree};
 
-pub(super) fn leaves(tree: &impl Tree) -> Vec<Tensor> {
+pub(crate) fn leaves(tree: &impl Tree) -> Vec<Tensor> {
     tree.tensors().into_iter().cloned().collect()
 }
 
 /// `tree` with its tensors replaced, in order.
-pub(super) fn refilled<T: Tree>(mut tree: T, tensors: impl IntoIterator<Item = Tensor>) -> T {
+pub(crate) fn refilled<T: Tree>(mut tree: T, tensors: impl IntoIterator<Item = Tensor>) -> T {
     let mut tensors = tensors.into_iter();
     tree.walk_mut(&mut |tensor| *tensor = tensors.next().expect("both walks meet the same tensors"));
     tree

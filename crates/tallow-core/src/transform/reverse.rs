@@ -140,7 +140,8 @@ impl Recording {
         for entry in self.tape.iter().rev() {
             let given: Outputs<_> = entry.outputs.iter().map(|output| cotangents.remove(output)).collect();
             if given.iter().any(Option::is_some)
-                && let Err(error) = entry.on_behalf(|| self.pull_through(entry, given, &mut cotangents))
+                && let Err(error) =
+                    entry.recipe.origin.serve(|| self.pull_through(entry, given, &mut cotangents))
             {
                 let active = entry.inputs().iter().filter(|input| self.active.contains(input));
                 active.for_each(|input| cotangents.insert(input, error.clone().into()));

@@ -2,6 +2,7 @@
 
 extern crate tallow_core as tallow;
 
+mod compiling;
 mod errors;
 mod evaluation;
 mod known_faults;
@@ -10,6 +11,7 @@ mod named_sizes;
 mod op_errors;
 mod printing;
 mod processes;
+mod programs;
 mod properties;
 mod random;
 mod spans;

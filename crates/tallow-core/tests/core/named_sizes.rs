@@ -1,12 +1,12 @@
 //! Ops whose shapes follow from named sizes without tying a trace to their values.
 
 use tallow::DType::F32;
-use tallow::internal::with_named_sizes;
 use tallow::{Key, PadMode, Tensor, s};
 
 #[test]
 fn ops_leave_no_guard_that_fixes_a_size() {
-    let guards = with_named_sizes([("n", 6)], |[n]| {
+    let function = tallow::compile(|sized: Tensor| {
+        let n = sized.dim(0);
         let (x, square, key) = (&Tensor::ones((n, 4), F32), &Tensor::eye(n, F32), Key::new(0));
         #[rustfmt::skip]
         let results = [
@@ -16,7 +16,9 @@ fn ops_leave_no_guard_that_fixes_a_size() {
             Tensor::einsum("ij,jk,kl", &[square, square, x]), square.solve(x), x.svd().0, Tensor::hanning(n, F32),
             key.normal([n], F32), key.permutation(n), key.categorical(x, 0),
         ];
-        results.iter().for_each(|result| result.check().unwrap());
+        results
     });
-    assert!(guards.iter().all(|guard| !guard.contains("==")), "{guards:?}");
+    let function = function.dynamic_axis("", 0, "n");
+    [6, 7, 9].into_iter().for_each(|n| drop(function.call(Tensor::arange(n)).unwrap()));
+    assert_eq!(function.trace_count(), 1);
 }

@@ -277,8 +277,8 @@ fn mistakes_are_named() {
 
 #[test]
 fn batch_and_time_stay_names() {
-    let guards = tallow::internal::with_named_sizes([("batch", 2), ("time", 40)], |[batch, time]| {
-        let (x, weight) = (Tensor::ones((batch, 4, time), DType::F32), counting(&[4, 2, 3]));
+    let function = tallow::compile(|x: Tensor| {
+        let (batch, weight) = (x.dim(0), counting(&[4, 2, 3]));
         let (options, lengths) = (ConvOptions::new().stride(2).groups(2), Tensor::ones([batch], DType::I64));
         let loss = |(x, weight): &(Tensor, Tensor)| {
             let y = x.conv1d(weight, None, &options).max_pool1d(2, &PoolOptions::new().ceil_mode(true));
@@ -286,9 +286,11 @@ fn batch_and_time_stay_names() {
             let y = y.interpolate_by(&[2.0], Interpolation::Linear { align_corners: false });
             y.permute([2, 0, 1]).ctc_loss(&lengths.unsqueeze(1), &lengths, &lengths, 0).sum(..)
         };
-        let gradients = grad(loss, &(x, weight));
-        assert_eq!(gradients.0.dims(), [batch, 4.into(), time]);
-        gradients.1.check().unwrap();
+        grad(loss, &(x, weight))
     });
-    assert!(guards.iter().all(|guard| !guard.contains("==")), "{guards:?}");
+    let function = function.dynamic_axis("", 0, "batch").dynamic_axis("", 2, "time");
+    for shape in [[2, 4, 40], [3, 4, 53]] {
+        assert_eq!(function.call(Tensor::ones(shape, DType::F32)).unwrap().0.shape().unwrap(), shape);
+    }
+    assert_eq!(function.trace_count(), 1);
 }

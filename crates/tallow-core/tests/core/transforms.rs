@@ -207,7 +207,9 @@ fn a_missing_derivative_is_an_error_and_never_a_zero() {
     assert_eq!(message(&wrong_shape[0]), "opaque: it gives [f32[2]], but declares [f32[]]");
     let pending = x.exp();
     let reads_pending = Opaque(Some(pending.clone())).apply(&[&x]).unwrap().remove(0);
-    assert_eq!(values(&(reads_pending + pending)), [2.0 * 1f32.exp()]);
+    assert!(
+        message(&(reads_pending + pending)).contains("reads a pending tensor that isn't one of its inputs")
+    );
 }
 
 #[test]

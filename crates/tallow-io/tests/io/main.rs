@@ -1,10 +1,12 @@
 //! The public interface of `tallow-io`.
 
 mod formats;
+mod graphs;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]
 mod mock_hub;
+mod numpy;
 mod saving;
 mod sources;
 

@@ -63,3 +63,33 @@ pub fn for_each_chunk<T: Send>(data: &mut [T], chunk_len: usize, task: impl Fn(u
         task(start, unsafe { std::slice::from_raw_parts_mut(data.at(start), chunk_len.min(len - start)) });
     });
 }
+
+/// The most slices that [`for_each_piece`] takes.
+pub const MAX_SLICES: usize = 16;
+
+/// Like [`for_each_chunk`] for several slices at once, each the bytes of `count` elements of some size.
+pub fn for_each_piece(
+    slices: &mut [&mut [u8]],
+    count: usize,
+    piece_len: usize,
+    task: impl Fn(usize, &mut [&mut [u8]]) + Sync,
+) {
+    if count <= piece_len {
+        return task(0, slices);
+    }
+    let (used, mut slices) = (slices.len(), slices.iter_mut());
+    let parts: [_; MAX_SLICES] = std::array::from_fn(|_| {
+        slices.next().map(|slice| (slice.len() / count, Shared::new(slice.as_mut_ptr())))
+    });
+    for_each(count.div_ceil(piece_len), &|index| {
+        let (start, len) = (index * piece_len, piece_len.min(count - index * piece_len));
+        let mut pieces = parts.each_ref().map(|part| match part {
+            // SAFETY: each index runs once, and its piece is within the slice and apart from the others.
+            Some((size, data)) => unsafe {
+                std::slice::from_raw_parts_mut(data.at(start * size), len * size)
+            },
+            None => &mut [],
+        });
+        task(start, &mut pieces[..used]);
+    });
+}

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod attention;
+mod chain;
 mod conv;
 mod gemm;
 mod map;

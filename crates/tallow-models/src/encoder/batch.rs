@@ -1,9 +1,8 @@
 //! Batches without padding: sequences lie end to end, and attention stays within each.
 
 use std::iter;
-use std::ops::Range;
 
-use tallow_core::{Error, ErrorKind, Result, Tensor, Tree};
+use tallow_core::{DType, Dim, Error, ErrorKind, Result, Tensor, Tree};
 
 use super::Encoder;
 use crate::Tokens;
@@ -12,30 +11,31 @@ use crate::Tokens;
 const TOKEN_BUDGET: usize = 1024;
 
 /// Sequences laid end to end as the input of [`Encoder::forward`]. Made by [`Encoder::batch`].
+///
+/// It holds only tensors, so one shapeless trace serves every batch. Their names are `tokens.*`, with an
+/// element for each token, and `boundaries`, with one more than there are sequences.
 #[derive(Tree, Clone)]
 pub struct TokenBatch {
+    #[tree(rename = "tokens.ids")]
     pub(super) ids: Tensor,
+    #[tree(rename = "tokens.type_ids")]
     pub(super) type_ids: Tensor,
+    #[tree(rename = "tokens.positions")]
     pub(super) positions: Tensor,
-    /// Where each sequence starts, and where the last one ends.
     pub(super) boundaries: Tensor,
-    /// For MPNet, the bucket of each distance from `1 - tokens` to `tokens - 1`.
-    pub(super) distance_buckets: Option<Tensor>,
-    #[tree(static)]
-    offsets: Vec<usize>,
     /// How many tokens at the start of each sequence are a prompt's.
-    #[tree(static)]
-    pub(crate) prompt_tokens: usize,
+    pub(crate) prompt_tokens: Tensor,
 }
 
 impl TokenBatch {
-    /// The rows of the encoder's output that each sequence takes.
-    pub fn spans(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
-        self.offsets.windows(2).map(|pair| pair[0]..pair[1])
+    /// For each sequence, the row of the encoder's output at which it starts, and the row after its last.
+    pub fn spans(&self) -> (Tensor, Tensor) {
+        let (boundaries, sequences) = (self.boundaries.cast(DType::I64), self.boundaries.dim(0) - 1);
+        (boundaries.narrow(0, 0, sequences), boundaries.narrow(0, 1, sequences))
     }
 
     pub(crate) fn after_prompt(self, prompt_tokens: usize) -> Self {
-        Self { prompt_tokens, ..self }
+        Self { prompt_tokens: Tensor::new(prompt_tokens as i64), ..self }
     }
 }
 
@@ -56,16 +56,12 @@ impl Encoder {
             positions.extend(number_positions(&sequence.ids, self.config.position_origin()));
             offsets.push(ids.len());
         }
-        let tokens = ids.len() as i64;
-        let buckets = || vector((1 - tokens..tokens).map(distance_bucket).collect());
         Ok(TokenBatch {
             ids: vector(ids),
             type_ids: vector(type_ids),
             positions: vector(positions),
             boundaries: vector(offsets.iter().map(|&offset| offset as u32).collect()),
-            distance_buckets: self.relative_attention_bias.is_some().then(buckets),
-            offsets,
-            prompt_tokens: 0,
+            prompt_tokens: Tensor::new(0i64),
         })
     }
 
@@ -117,10 +113,19 @@ fn number_positions(ids: &[u32], origin: Option<u32>) -> impl Iterator<Item = u3
     })
 }
 
+/// MPNet's bucket for each distance from `1 - tokens` to `tokens - 1`.
+pub(super) fn distance_buckets(tokens: Dim) -> Tensor {
+    let near = vector((-FARTHEST..=FARTHEST).map(distance_bucket).collect());
+    near.take(&(Tensor::range(1 - tokens, tokens, 1).clip(-FARTHEST, FARTHEST) + FARTHEST), 0)
+}
+
+/// All greater distances share this one's bucket.
+const FARTHEST: i64 = 128;
+
 /// MPNet's bucket for a key `distance` places after its query. Each direction has 16: eight for exact
 /// distances, then two for each doubling.
 fn distance_bucket(distance: i64) -> u32 {
-    let size = distance.unsigned_abs().min(128) as u32;
+    let size = distance.unsigned_abs() as u32;
     let bucket = if size < 8 { size } else { (2 + (size * size).ilog2()).min(15) };
     if distance > 0 { 16 + bucket } else { bucket }
 }

@@ -32,7 +32,7 @@ impl ClassificationHead {
 
     /// The logits, `[sequences, labels]`, from the hidden state of each sequence's first token.
     pub fn forward(&self, hidden: &Tensor, batch: &TokenBatch) -> Tensor {
-        let first = hidden.take(&batch.boundaries.narrow(0, 0, batch.spans().len()), 0);
+        let first = hidden.take(&batch.spans().0, 0);
         self.output.forward(&self.activation.apply(&self.dense.forward(&first)))
     }
 }

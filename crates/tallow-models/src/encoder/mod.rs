@@ -83,9 +83,10 @@ impl Encoder {
     pub fn forward(&self, batch: &TokenBatch) -> Tensor {
         let _span = layer_span!("encoder", &self.path);
         let mut attention = AttentionOptions::new().segments(&batch.boundaries);
-        if let (Some(bias), Some(buckets)) = (&self.relative_attention_bias, &batch.distance_buckets) {
+        if let Some(bias) = &self.relative_attention_bias {
             // The bias depends only on j - i, so row i of the matrix is a window on one row of values.
-            let by_distance = bias.table().transpose(0, 1).take(buckets, 1);
+            let by_distance =
+                bias.table().transpose(0, 1).take(&batch::distance_buckets(batch.ids.dim(0)), 1);
             attention = attention.mask(&by_distance.unfold(1, batch.ids.dim(0), 1).flip(1));
         }
         self.layers.iter().fold(self.embeddings.forward(batch), |x, layer| layer.forward(&x, &attention))
@@ -95,10 +96,13 @@ impl Encoder {
     pub fn hidden_states(&self, sequences: &[Tokens]) -> Result<Vec<Tensor>> {
         let mut states = Vec::with_capacity(sequences.len());
         for sequences in sub_batches(sequences.iter().cloned().map(Ok)) {
-            let batch = self.batch(&sequences?)?;
-            let hidden = self.forward(&batch);
+            let (sequences, mut start) = (sequences?, 0);
+            let hidden = self.forward(&self.batch(&sequences)?);
             hidden.eval()?;
-            states.extend(batch.spans().map(|span| hidden.narrow(0, span.start, span.len())));
+            for Tokens { ids, .. } in &sequences {
+                states.push(hidden.narrow(0, start, ids.len()));
+                start += ids.len();
+            }
         }
         Ok(states)
     }

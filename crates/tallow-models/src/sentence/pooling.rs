@@ -1,9 +1,7 @@
 //! One vector for a sequence from the vectors of its tokens.
 
-use std::ops::Range;
-
 use serde::Deserialize;
-use tallow_core::{Tensor, keep};
+use tallow_core::{DType, Tensor, keep};
 
 use crate::TokenBatch;
 
@@ -39,29 +37,30 @@ impl Pooling {
     }
 
     pub fn forward(&self, hidden: &Tensor, batch: &TokenBatch) -> Tensor {
-        let skip = if self.include_prompt { 0 } else { batch.prompt_tokens };
-        let pooled = |span: &Range<usize>| span.start + skip.min(span.len() - 1)..span.end;
-        // All modes but one are weighted sums, which one matmul does for the whole batch.
-        let sum = |weight: &dyn Fn(usize, Range<usize>) -> f32| {
-            let (rows, tokens) = (batch.spans().len(), batch.spans().last().map_or(0, |span| span.end));
-            let mut matrix = vec![0.0; rows * tokens];
-            for (row, span) in matrix.chunks_mut(tokens).zip(batch.spans()) {
-                let places = pooled(&span).start - span.start..span.len();
-                places.clone().for_each(|place| row[span.start + place] = weight(place, places.clone()));
-            }
-            Tensor::from_vec(matrix, [rows, tokens]).cast(hidden.dtype()).matmul(hidden)
+        let (starts, ends) = batch.spans();
+        let lasts = ends - 1;
+        let firsts = if self.include_prompt {
+            starts.clone()
+        } else {
+            (&starts + &batch.prompt_tokens).minimum(&lasts)
+        };
+        let rows = Tensor::arange(hidden.dim(0));
+        // `[sequences, tokens]`, so that one product makes a weighted sum for the whole batch.
+        let is_pooled = rows.ge(firsts.unsqueeze(1)) & rows.le(lasts.unsqueeze(1));
+        let sum = |weights: Tensor, divisor: fn(&Tensor) -> Tensor| {
+            let weights = weights.cast(DType::F32);
+            (&weights / divisor(&weights.sum(keep(1)))).cast(hidden.dtype()).matmul(hidden)
         };
         let pool = |mode: &Mode| match mode {
-            Mode::Cls => sum(&|place, all| f32::from(place == all.start)),
-            Mode::LastToken => sum(&|place, all| f32::from(place + 1 == all.end)),
-            Mode::Mean => sum(&|_, all| 1.0 / all.len() as f32),
-            Mode::MeanSqrtLen => sum(&|_, all| 1.0 / (all.len() as f32).sqrt()),
-            Mode::WeightedMean => {
-                sum(&|place, all| (2 * (place + 1)) as f32 / (all.len() * (all.start + 1 + all.end)) as f32)
-            }
+            Mode::Cls => hidden.take(&firsts, 0),
+            Mode::LastToken => hidden.take(&lasts, 0),
+            Mode::Mean => sum(is_pooled.clone(), Tensor::clone),
+            Mode::MeanSqrtLen => sum(is_pooled.clone(), Tensor::sqrt),
+            Mode::WeightedMean => sum((&rows - starts.unsqueeze(1) + 1) * &is_pooled, Tensor::clone),
             Mode::Max => {
-                let max = |rows: Range<usize>| hidden.narrow(0, rows.start, rows.len()).max(keep(0));
-                Tensor::concat(&batch.spans().map(|span| max(pooled(&span))).collect::<Vec<_>>(), 0)
+                let candidates = is_pooled.any(0).unsqueeze(1).select(hidden, f64::NEG_INFINITY);
+                let nothing = Tensor::full([firsts.dim(0), hidden.dim(1)], f64::NEG_INFINITY, hidden.dtype());
+                nothing.scatter_max(&is_pooled.argmax(0).unsqueeze(1), candidates, 0)
             }
         };
         Tensor::concat(&self.modes.iter().map(pool).collect::<Vec<_>>(), 1)

@@ -120,3 +120,19 @@ fn the_encoder_runs_on_raw_ids() {
         assert!(error.message().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn one_shapeless_trace_serves_every_batch_size_and_length() {
+    let minilm = Embedder::load(Embedder::DEFAULT_MODEL).unwrap();
+    let model = tallow_core::compile(|batch| minilm.model().forward(&batch));
+    let model = model.dynamic_axis("tokens", 0, "tokens").dynamic_axis("boundaries", 0, "boundaries");
+    let long = "red ".repeat(100);
+    for texts in [&["a cat"][..], &["", &long, "a dog"], &["one", "two words"], &[&long]] {
+        let vectors =
+            model.call(minilm.batch(texts, &Prompt::Default).unwrap()).unwrap().to_vec::<f32>().unwrap();
+        let plain: Vec<_> =
+            minilm.embed(texts).unwrap().into_iter().flat_map(|embedding| embedding.vector).collect();
+        assert!(vectors.len() == plain.len() && vectors.iter().zip(plain).all(|(a, b)| (a - b).abs() < 1e-6));
+    }
+    assert_eq!(model.trace_count(), 1);
+}

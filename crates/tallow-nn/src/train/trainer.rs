@@ -3,7 +3,7 @@
 use std::mem;
 use std::path::PathBuf;
 
-use tallow_core::{Error, ErrorKind, Result, Tree};
+use tallow_core::{Error, ErrorKind, Result, Tree, compile};
 
 use super::folder::RunFolder;
 use super::log::Split;
@@ -38,13 +38,22 @@ pub struct Trainer<'a, B> {
     folder: Option<PathBuf>,
     checkpoint_every: Option<u64>,
     is_quiet: bool,
+    is_compiled: bool,
 }
 
-impl<'a, B: Tree + Send + 'static> Trainer<'a, B> {
+impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
     /// One epoch over `data`, with no files.
     pub fn new(data: &'a DataLoader<B>) -> Self {
         let steps = data.steps_per_epoch();
-        Trainer { data, validation: None, steps, folder: None, checkpoint_every: None, is_quiet: false }
+        Trainer {
+            data,
+            validation: None,
+            steps,
+            folder: None,
+            checkpoint_every: None,
+            is_quiet: false,
+            is_compiled: true,
+        }
     }
 
     /// The length of the whole run in epochs, those before a checkpoint included.
@@ -77,15 +86,24 @@ impl<'a, B: Tree + Send + 'static> Trainer<'a, B> {
         Trainer { is_quiet: true, ..self }
     }
 
+    /// Runs the loss at every step, so that it can read values or keep state of its own. By default the step is
+    /// [compiled](tallow_core::compile), and the loss runs once for each shape of batch.
+    pub fn uncompiled(self) -> Self {
+        Trainer { is_compiled: false, ..self }
+    }
+
     /// Trains `state` to lower `loss`, which returns a tensor or [`Metrics`].
     ///
     /// A loss that isn't finite stops the run with an error, and the last checkpoint stays.
     pub fn fit<M: Tree + Clone, O: Optimizer, Y: Into<Metrics>>(
         &self,
         state: TrainState<M, O>,
-        loss: impl Fn(&M, &B, &mut Context) -> Y,
+        loss: impl Fn(&M, &B, &mut Context) -> Y + Sync,
     ) -> Result<TrainState<M, O>> {
-        let take_step = |(state, batch): (TrainState<M, O>, B)| state.step(&batch, &loss);
+        let plain = |(state, batch): (TrainState<M, O>, B)| state.step(&batch, &loss);
+        let compiled = compile(plain);
+        let take_step =
+            |argument| if self.is_compiled { compiled.call(argument) } else { Ok(plain(argument)) };
 
         let (order, epoch_length) = (self.data.order(), self.data.steps_per_epoch());
         let checkpoint_every = self.checkpoint_interval()?;
@@ -108,7 +126,7 @@ impl<'a, B: Tree + Send + 'static> Trainer<'a, B> {
             };
 
             let metrics;
-            (state, metrics) = take_step((state, batch.map_err(at_step)?));
+            (state, metrics) = take_step((state, batch.map_err(at_step)?)).map_err(at_step)?;
             let scores = metrics
                 .read()
                 .and_then(|scores| tallow_core::eval(&state).map(|()| scores))

@@ -1,5 +1,6 @@
 //! The tuned CPU back end: it turns strided arrays into the slices that `tallow_kernels` works on.
 
+mod chain;
 mod copy;
 mod elementwise;
 mod fused;
@@ -20,6 +21,7 @@ use super::{Backend, Inputs, Kernel, Stage};
 use crate::array::Array;
 use crate::primitive::{Fused, Identity, Multi, Primitive, Source, View};
 use crate::{DType, Result};
+pub(crate) use chain::{Chain, Link};
 pub(crate) use copy::dense_copy;
 
 pub(super) struct Cpu;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tallow_kernels::reduce as vector;
 
 use super::elementwise::{Arithmetic, cast};
-use super::lanes::{BLOCK, Reader, with_lane};
+use super::lanes::{BLOCK, Lane, Reader, with_lane};
 use super::{TASK_ELEMENTS, split};
 use crate::array::{Array, Layout};
 use crate::primitive::{Binary, Reduce, Reduction};
@@ -19,47 +19,90 @@ const SHORT: usize = 16;
 /// How many rows are folded into one before the partial results are folded in turn.
 const ROWS_PER_PART: usize = 256;
 
-pub(super) fn reduce(Reduce { reduction, axes }: &Reduce, x: &Array, shape: &[usize]) -> Result<Array> {
-    let dtype = if reduction.finds_position() { DType::I64 } else { x.dtype };
-    if x.count() == 0 {
-        let nothing =
-            if reduction.finds_position() { [0; 8] } else { reduction.identity(dtype).to_bytes(dtype) };
-        return Array::uniform(&nothing, dtype, shape);
+/// Elements in some row-major order, read or computed a block at a time.
+pub(super) trait Blocks<L>: Sync {
+    /// As many elements from `start` on as `scratch` holds, which is at most [`BLOCK`].
+    fn block<'a>(&'a self, start: usize, scratch: &'a mut [L]) -> &'a [L];
+}
+
+impl<L: Lane> Blocks<L> for Reader<'_> {
+    fn block<'a>(&'a self, start: usize, scratch: &'a mut [L]) -> &'a [L] {
+        self.view(start, scratch)
     }
-    let kept: PerAxis<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-    let flat = with_lane!(x.dtype, L => if reduction.finds_position() {
-        find::<L>(*reduction, x, &kept, axes)?
-    } else {
-        let folded: PerAxis<usize> = x.layout.memory_order().into_iter().filter(|axis| axes.contains(axis)).collect();
-        cast(fold::<L>(reduction.operator(), x, &kept, &folded)?, dtype)?
-    });
+}
+
+pub(super) fn reduce(reduce: &Reduce, x: &Array, shape: &[usize]) -> Result<Array> {
+    if x.count() == 0 {
+        return match reduce.reduction.finds_position() {
+            true => Array::uniform(&[0; 8], DType::I64, shape),
+            false => Array::uniform(&reduce.reduction.identity(x.dtype).to_bytes(x.dtype), x.dtype, shape),
+        };
+    }
+    if !reduce.reduction.finds_position() {
+        return cast(
+            with_lane!(x.dtype, L => reduce_blocks::<L, _>(reduce, &x.layout, in_order(x))?),
+            x.dtype,
+        );
+    }
+    let kept: PerAxis<usize> = (0..shape.len()).filter(|axis| !reduce.axes.contains(axis)).collect();
+    let flat = with_lane!(x.dtype, L => find::<L>(reduce.reduction, x, &kept, &reduce.axes)?);
     Ok(flat.viewed(|_| Layout::row_major(shape)))
 }
 
-/// A dense array of lanes with an element for each index of the `kept` axes.
-fn fold<L: Fold>(operator: Binary, x: &Array, kept: &[usize], folded: &[usize]) -> Result<Array> {
-    let (outputs, length) = (x.layout.select(kept.iter().copied()), x.layout.select(folded.iter().copied()));
+fn in_order<'a>(x: &'a Array) -> impl FnOnce(&[usize]) -> Reader<'a> {
+    |order| Reader::new(x, &x.layout.select(order.iter().copied()))
+}
+
+/// Reduces elements that lie as `layout` says, which `source` gives with their axes in any order.
+pub(super) fn reduce_blocks<L: Fold, B: Blocks<L>>(
+    Reduce { reduction, axes }: &Reduce,
+    layout: &Layout,
+    source: impl FnOnce(&[usize]) -> B,
+) -> Result<Array> {
+    let mut shape = layout.shape.clone();
+    axes.iter().for_each(|&axis| shape[axis] = 1);
+    if layout.count() == 0 {
+        return Array::uniform(&reduction.identity(L::DTYPE).to_bytes(L::DTYPE), L::DTYPE, &shape);
+    }
+    let kept: PerAxis<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let folded: PerAxis<usize> =
+        layout.memory_order().into_iter().filter(|axis| axes.contains(axis)).collect();
+    let (mut partial, mut parts_axis) = fold(reduction.operator(), layout, &kept, &folded, source)?;
+    while partial.shape()[parts_axis] > 1 {
+        let (kept, folded) = ([1 - parts_axis], [parts_axis]);
+        (partial, parts_axis) =
+            fold::<L, _>(reduction.operator(), &partial.layout, &kept, &folded, in_order(&partial))?;
+    }
+    Ok(partial.viewed(|_| Layout::row_major(&shape)))
+}
+
+/// A matrix of partial results, and which of its axes has the parts. The other stands for the `kept` axes.
+fn fold<L: Fold, B: Blocks<L>>(
+    operator: Binary,
+    layout: &Layout,
+    kept: &[usize],
+    folded: &[usize],
+    source: impl FnOnce(&[usize]) -> B,
+) -> Result<(Array, usize)> {
+    let (outputs, length) = (layout.select(kept.iter().copied()), layout.select(folded.iter().copied()));
     let innermost =
         |layout: &Layout| layout.merged().strides.last().map_or(usize::MAX, |step| step.unsigned_abs());
     let along_rows =
         outputs.count() < SHORT || (length.count() >= SHORT && innermost(&length) < innermost(&outputs));
-    let (outputs, length) = (outputs.count(), length.count());
-    let (partial, parts_axis) = if along_rows {
-        let reader = Reader::new(x, &x.layout.select(kept.iter().chain(folded).copied()));
-        (fold_along_rows::<L>(operator, &reader, outputs, length)?, 1)
-    } else {
-        let reader = Reader::new(x, &x.layout.select(folded.iter().chain(kept).copied()));
-        (fold_across_rows::<L>(operator, &reader, length, outputs)?, 0)
-    };
-    if partial.count() == outputs {
-        Ok(partial)
-    } else {
-        fold::<L>(operator, &partial, &[1 - parts_axis], &[parts_axis])
-    }
+    let joined =
+        |outer: &[usize], inner: &[usize]| outer.iter().chain(inner).copied().collect::<PerAxis<_>>();
+    Ok(match along_rows {
+        true => {
+            (fold_along_rows(operator, &source(&joined(kept, folded)), outputs.count(), length.count())?, 1)
+        }
+        false => {
+            (fold_across_rows(operator, &source(&joined(folded, kept)), length.count(), outputs.count())?, 0)
+        }
+    })
 }
 
 /// Folds each part of each row: `[rows, width]` gives `[rows, parts]`.
-fn fold_along_rows<L: Fold>(operator: Binary, x: &Reader, rows: usize, width: usize) -> Result<Array> {
+fn fold_along_rows<L: Fold>(operator: Binary, x: &dyn Blocks<L>, rows: usize, width: usize) -> Result<Array> {
     let parts = width.div_ceil(TASK_ELEMENTS);
     Array::build(L::DTYPE, &[rows, parts], |out: &mut [L]| {
         split(out, 1, width.min(TASK_ELEMENTS), |first, out| {
@@ -69,7 +112,7 @@ fn fold_along_rows<L: Fold>(operator: Binary, x: &Reader, rows: usize, width: us
                 let part = row * width + column..row * width + width.min(column + TASK_ELEMENTS);
                 let totals = &mut totals[..part.len().div_ceil(BLOCK)];
                 for (block, total) in blocks(part).zip(&mut *totals) {
-                    *total = L::fold(operator, x.view(block.start, &mut scratch[..block.len()]));
+                    *total = L::fold(operator, x.block(block.start, &mut scratch[..block.len()]));
                 }
                 *out = if let [total] = *totals { total } else { L::fold(operator, totals) };
             }
@@ -78,7 +121,12 @@ fn fold_along_rows<L: Fold>(operator: Binary, x: &Reader, rows: usize, width: us
 }
 
 /// Folds each group of rows into one: `[rows, width]` gives `[parts, width]`.
-fn fold_across_rows<L: Fold>(operator: Binary, x: &Reader, rows: usize, width: usize) -> Result<Array> {
+fn fold_across_rows<L: Fold>(
+    operator: Binary,
+    x: &dyn Blocks<L>,
+    rows: usize,
+    width: usize,
+) -> Result<Array> {
     Array::build(L::DTYPE, &[rows.div_ceil(ROWS_PER_PART), width], |out: &mut [L]| {
         split(out, BLOCK, BLOCK * rows.min(ROWS_PER_PART), |first_block, mut out| {
             let [mut scratch, mut first, mut second] = [[L::default(); BLOCK]; 3];
@@ -87,12 +135,12 @@ fn fold_across_rows<L: Fold>(operator: Binary, x: &Reader, rows: usize, width: u
                 let (top, column) = (position / width * ROWS_PER_PART, position % width);
                 let (piece, rest) = out.split_at_mut(out.len().min(width - column).min(BLOCK));
                 let (mut total, mut next) = (&mut first[..piece.len()], &mut second[..piece.len()]);
-                x.load(top * width + column, total);
+                total.copy_from_slice(x.block(top * width + column, &mut scratch[..piece.len()]));
                 for row in top + 1..rows.min(top + ROWS_PER_PART) {
                     L::binary(
                         operator,
                         total,
-                        x.view(row * width + column, &mut scratch[..piece.len()]),
+                        x.block(row * width + column, &mut scratch[..piece.len()]),
                         next,
                     );
                     std::mem::swap(&mut total, &mut next);
@@ -133,7 +181,7 @@ fn blocks(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(BLOCK).map(move |start| start..range.end.min(start + BLOCK))
 }
 
-trait Fold: Arithmetic {
+pub(super) trait Fold: Arithmetic {
     /// Folds a block that isn't empty.
     fn fold(operator: Binary, values: &[Self]) -> Self;
 }

@@ -1,5 +1,6 @@
 //! Comparing tensors, and making random ones.
 
+pub mod allocations;
 pub mod recorder;
 pub mod samples;
 

@@ -3,6 +3,7 @@
 
 mod batching;
 mod checks;
+mod compiled;
 mod derivatives;
 
 use serde::Deserialize;

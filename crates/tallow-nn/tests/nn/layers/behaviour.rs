@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use tallow::__macros::tracing::span::{Attributes, Id, Record};
 use tallow::__macros::tracing::{Event, Metadata, Subscriber, subscriber};
-use tallow::internal::with_named_sizes;
 use tallow::{DType, Key, Result, Tensor};
 use tallow_nn::*;
 
@@ -39,17 +38,28 @@ fn run(layer: &dyn Module, x: &Tensor) -> Tensor {
 #[test]
 fn batch_and_time_stay_free() {
     for (name, layer) in layers().unwrap() {
-        let guards = with_named_sizes([("batch", 3), ("time", 5)], |[batch, time]| {
-            let shape = match name {
-                "linear" | "layer_norm" | "activation" | "rope" | "attention" | "encoder" => {
-                    [batch, time, 4.into()]
+        let time_axis = match name {
+            "linear" | "layer_norm" | "activation" | "rope" | "attention" | "encoder" => Some(1),
+            "group_norm" | "batch_norm" | "dropout" | "prelu" => Some(2),
+            _ => None,
+        };
+        let mut compiled = tallow::compile(|x| run(&layer, &x)).dynamic_axis("", 0, "batch");
+        if let Some(axis) = time_axis {
+            compiled = compiled.dynamic_axis("", axis, "time");
+        }
+        for (batch, time) in [(3, 5), (2, 7)] {
+            let shape = [0, 1, 2].map(|axis| {
+                if axis == 0 {
+                    batch
+                } else if Some(axis) == time_axis {
+                    time
+                } else {
+                    4
                 }
-                "group_norm" | "batch_norm" | "dropout" | "prelu" => [batch, 4.into(), time],
-                _ => [batch, 4.into(), 4.into()],
-            };
-            run(&layer, &Tensor::ones(shape, DType::F32)).check().unwrap();
-        });
-        assert!(guards.iter().all(|guard| !guard.contains("==")), "{name}: {guards:?}");
+            });
+            drop(compiled.call(Tensor::ones(shape, DType::F32)).unwrap());
+        }
+        assert_eq!(compiled.trace_count(), 1, "{name}");
     }
 }
 

@@ -1,5 +1,5 @@
-use std::cell::Cell;
 use std::fs;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tallow_core::{DType, Tensor};
 use tallow_nn::data::{DataLoader, TensorDataset};
@@ -87,12 +87,12 @@ fn a_file_that_is_no_log_is_left_alone() {
 
 #[test]
 fn a_loss_that_is_not_finite_stops_the_run_before_it_is_saved() {
-    let (folder, data, calls) = (tempdir().unwrap(), toy::data(), Cell::new(0));
+    let (folder, data, calls) = (tempdir().unwrap(), toy::data(), AtomicU32::new(1));
     let loss = |model: &Sequential, batch: &toy::Batch, context: &mut Context| {
-        calls.set(calls.get() + 1);
-        toy::loss(model, batch, context).loss() * if calls.get() == 3 { f32::NAN } else { 1.0 }
+        toy::loss(model, batch, context).loss()
+            * if calls.fetch_add(1, Ordering::Relaxed) == 3 { f32::NAN } else { 1.0 }
     };
-    let trainer = Trainer::new(&data).folder(folder.path()).checkpoint_every(1).quiet();
+    let trainer = Trainer::new(&data).folder(folder.path()).checkpoint_every(1).uncompiled().quiet();
     assert_fails(trainer.fit(toy::state(), loss), &["step 3", "loss is NaN"]);
     assert_eq!(load_checkpoint(folder.path().join("checkpoint.safetensors"), toy::state()).unwrap().1, 2);
 }

@@ -1,16 +1,12 @@
-//! NumPy's `.npy` format.
+//! Writing a matrix as it is computed.
 
 use std::io::{Seek, Write};
 use std::path::Path;
 
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::{DType, Error, ErrorKind, Result};
 
+use super::Header;
 use crate::AtomicFile;
-
-/// The magic string and the format's version, 1.0.
-const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
-/// A multiple of 64, as the format asks, with room for any two sizes.
-const HEADER_LEN: usize = 128;
 
 /// Writes an f32 matrix as `.npy` row by row, in constant memory.
 ///
@@ -48,11 +44,7 @@ impl NpyWriter {
     }
 
     fn write_header(&mut self) -> Result<()> {
-        let Self { rows, columns, .. } = self;
-        let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns}), }}");
-        let text_len = HEADER_LEN - MAGIC.len() - size_of::<u16>();
-        let text = format!("{fields:<0$}\n", text_len - 1);
-        let header = [MAGIC, &(text_len as u16).to_le_bytes(), text.as_bytes()].concat();
+        let header = Header::new(DType::F32, vec![self.rows, self.columns]).to_bytes()?;
         let written = self.file.rewind().and_then(|()| self.file.write_all(&header));
         written.map_err(|cause| Error::io(self.file.path(), cause))
     }

@@ -1,0 +1,214 @@
+//! `compile`: trace a function once, optimise its graph, and replay that.
+
+mod plan;
+mod signature;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::array::arena::Arena;
+use crate::dim::{Guard, Symbols};
+use crate::graph::{Graph, passes};
+use crate::tensor::within;
+use crate::trace::{Kind, Traces, Tracing};
+use crate::transform::{leaves, refilled, returned_error};
+use crate::{Result, Tensor, Tree};
+pub use plan::Plan;
+use plan::Replay;
+use signature::{DynamicAxis, Signature, Token};
+
+/// How many traces a compiled function keeps. The one used longest ago makes room for a new one.
+const MAX_TRACES: usize = 32;
+
+/// Turns a function of a [`Tree`] into one that replays an optimised plan, with no graph to build.
+///
+/// The function runs only to be traced: on the first call, and whenever the arguments differ in structure,
+/// static fields, dtypes or shapes from those of every earlier trace. It can't read values that depend on
+/// its argument. Whatever it captures is a constant, so anything that changes between calls, such as a
+/// learning rate or a random key, must be a tensor in the argument.
+///
+/// ```
+/// # use tallow_core::*;
+/// let step = compile(|(w, x): (Tensor, Tensor)| {
+///     let gradient = grad(|w| (w - &x).square().sum(..), &w);
+///     w - gradient * 0.25
+/// });
+/// let mut w = Tensor::new([0.0f32, 0.0]);
+/// for _ in 0..2 {
+///     w = step.call((w, Tensor::new([4.0f32, 8.0])))?;
+/// }
+/// assert_eq!((w.to_vec::<f32>()?, step.trace_count()), (vec![3.0, 6.0], 1));
+/// # Ok::<(), Error>(())
+/// ```
+pub fn compile<'f, X: Tree + Clone, Y: Tree + Clone>(
+    function: impl Fn(X) -> Y + Send + Sync + 'f,
+) -> Compiled<'f, X, Y> {
+    Compiled {
+        function: Box::new(function),
+        dynamic_axes: Vec::new(),
+        traces: Mutex::default(),
+        trace_count: AtomicUsize::new(0),
+        arenas: Mutex::default(),
+    }
+}
+
+/// A compiled function, with its plans. Made by [`compile`]. Several threads can call it at once.
+pub struct Compiled<'f, X, Y> {
+    function: Box<dyn Fn(X) -> Y + Send + Sync + 'f>,
+    dynamic_axes: Vec<DynamicAxis>,
+    /// The one used last comes last.
+    traces: Mutex<Vec<Arc<Cached<Y>>>>,
+    trace_count: AtomicUsize,
+    /// One for each call that has run at the same time as others.
+    arenas: Mutex<Vec<Arc<Arena>>>,
+}
+
+/// One run of the function on placeholders.
+pub(crate) struct Traced<Y> {
+    signature: Signature,
+    /// From the argument's tensors to the result's, leaving out absent ones.
+    pub graph: Graph,
+    /// The result, whose tensors are placeholders.
+    pub result: Y,
+    /// Still open, since a pass may ask about a size.
+    pub symbols: Symbols,
+}
+
+struct Cached<Y> {
+    signature: Signature,
+    guards: Vec<Guard>,
+    result: Y,
+    replay: Replay,
+}
+
+impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
+    /// Names an axis, so that one trace serves every size of it. Axes with one name must have one size.
+    ///
+    /// `path` is a tensor's name in the argument, such as `"1"` for the second of a tuple or `"batch.ids"`.
+    /// It stands for all the tensors below it, so `""` is every one.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// let mean = compile(|x: Tensor| x.sum(0) / x.dim(0)).dynamic_axis("", 0, "batch");
+    /// assert_eq!(mean.call(Tensor::arange(1))?.item::<f32>()?, 0.0);
+    /// assert_eq!(mean.call(Tensor::arange(5))?.item::<f32>()?, 2.0);
+    /// assert_eq!(mean.trace_count(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn dynamic_axis(mut self, path: &str, axis: i32, name: &str) -> Self {
+        self.dynamic_axes.push(DynamicAxis { path: path.into(), axis, name: name.into() });
+        self.traces = Mutex::default();
+        self
+    }
+
+    /// How many times the function has been traced.
+    pub fn trace_count(&self) -> usize {
+        self.trace_count.load(Ordering::Relaxed)
+    }
+
+    /// Computes the result. A tensor of `input` that nothing else holds may have its memory reused for it.
+    ///
+    /// Under another transform the function just runs as part of that one.
+    #[track_caller]
+    pub fn call(&self, input: X) -> Result<Y> {
+        let Some((cached, sizes)) = self.prepare(&input)? else {
+            let result = (self.function)(input);
+            returned_error(&result)?;
+            present(result.tensors()).try_for_each(Tensor::check)?;
+            return Ok(result);
+        };
+        crate::eval(&input)?;
+        let arguments = present(input.tensors()).map(Tensor::array).collect::<Result<Vec<_>>>()?;
+        drop(input);
+        let mut outputs = within("call", || cached.replay.run(arguments, &sizes, &self.arenas))?.into_iter();
+        let mut result = cached.result.clone();
+        result.walk_mut(&mut |tensor| {
+            if let Some(output) = (!tensor.is_absent()).then(|| outputs.next()).flatten() {
+                *tensor = Tensor::computed_like(output, tensor);
+            }
+        });
+        Ok(result)
+    }
+
+    /// The plan that a call with `input` would run, to print.
+    #[track_caller]
+    pub fn plan(&self, input: &X) -> Result<Plan> {
+        let prepared = self.prepare(input)?;
+        within("plan", || match prepared {
+            Some((cached, sizes)) => cached.replay.describe(&sizes),
+            None => {
+                crate::error::bail!(Transform, "under another transform, a function has no plan of its own")
+            }
+        })
+    }
+
+    /// The trace for `input` and its named sizes, or `None` if another transform needs to see the function's ops.
+    #[track_caller]
+    #[allow(clippy::type_complexity)]
+    fn prepare(&self, input: &X) -> Result<Option<(Arc<Cached<Y>>, Vec<usize>)>> {
+        let tokens = Token::list(input)?;
+        if is_traced(tokens.iter().filter_map(Token::tensor))? {
+            return Ok(None);
+        }
+        if let Some(found) = self.find(&tokens) {
+            return Ok(Some(found));
+        }
+        let Traced { signature, mut graph, result, symbols } = self.trace(input, Kind::Compile)?;
+        if is_traced(graph.constants.values())? {
+            return Ok(None);
+        }
+        crate::eval(&graph.constants.values().cloned().collect::<Vec<_>>())?;
+        passes::optimise(&mut graph);
+        let (guards, sizes) = (symbols.finish(), signature.named_sizes(&tokens).unwrap_or_default());
+        let cached = Arc::new(Cached { signature, guards, result, replay: Replay::new(graph, symbols) });
+        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        if traces.len() == MAX_TRACES {
+            traces.remove(0);
+        }
+        traces.push(cached.clone());
+        Ok(Some((cached, sizes)))
+    }
+
+    fn find(&self, tokens: &[Token]) -> Option<(Arc<Cached<Y>>, Vec<usize>)> {
+        let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
+        let (index, sizes) = traces.iter().enumerate().rev().find_map(|(index, cached)| {
+            let sizes = cached.signature.named_sizes(tokens)?;
+            let holds = |guard: &Guard| guard.holds(&|name| sizes[name].into()) == Ok(true);
+            cached.guards.iter().all(holds).then_some((index, sizes))
+        })?;
+        traces[index..].rotate_left(1);
+        Some((traces.last()?.clone(), sizes))
+    }
+
+    #[track_caller]
+    pub(crate) fn trace(&self, input: &X, kind: Kind) -> Result<Traced<Y>> {
+        self.trace_count.fetch_add(1, Ordering::Relaxed);
+        let trace = Tracing::start(kind);
+        let mut symbols = Symbols::start(trace.traces());
+        let (signature, placeholders) =
+            within("compile", || Signature::of(input, &self.dynamic_axes, &trace, &mut symbols))?;
+        let result = (self.function)(refilled(input.clone(), placeholders.iter().cloned()));
+        returned_error(&result)?;
+        let [inputs, outputs] =
+            [placeholders, leaves(&result)].map(|all| present(&all).cloned().collect::<Vec<_>>());
+        let mut graph = Graph::record(&trace.finish(), &inputs, &outputs)?;
+        passes::remove_dead_code(&mut graph);
+        Ok(Traced { signature, graph, result, symbols })
+    }
+}
+
+fn present<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> impl Iterator<Item = &'a Tensor> {
+    tensors.into_iter().filter(|tensor| !tensor.is_absent())
+}
+
+/// Whether any of the tensors depends on a transform that is still running.
+fn is_traced<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Result<bool> {
+    tensors.into_iter().try_fold(false, |found, tensor| Ok(found || !Traces::of(&[tensor])?.is_empty()))
+}
+
+impl<X, Y> std::fmt::Debug for Compiled<'_, X, Y> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiled").field("trace_count", &self.trace_count).finish_non_exhaustive()
+    }
+}

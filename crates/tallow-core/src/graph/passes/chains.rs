@@ -1,0 +1,199 @@
+//! Fusing elementwise steps, and a reduction that ends them, into chains that pass over memory once.
+//!
+//! A group of steps runs where its last member stood. So it can grow only while it is open, which is until
+//! a step outside it reads one of its values. Broadcasts need no fusing: they are strides to a chain.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::Device;
+use crate::backend::{Chain, Link};
+use crate::graph::{Graph, Id, Ids, Op, Step};
+use crate::primitive::Primitive;
+
+#[derive(Default)]
+struct Group {
+    /// Indices of steps.
+    members: Vec<usize>,
+    /// At least as many as the values that the members read from outside.
+    inputs: usize,
+    is_closed: bool,
+}
+
+struct Grouper<'a> {
+    graph: &'a Graph,
+    readers: Vec<u32>,
+    groups: Vec<Group>,
+    /// For each value, the group that makes it.
+    owners: Vec<Option<usize>>,
+}
+
+/// Steps with fewer than `least_elements` are left alone.
+pub(super) fn fuse_chains(graph: &mut Graph, least_elements: i64) {
+    let is_large = |id: Id| {
+        graph
+            .spec(id)
+            .shape
+            .iter()
+            .try_fold(1, |count, size| Some(count * size.literal()?))
+            .is_none_or(|count| count >= least_elements)
+    };
+    let is_link = |step: &Step| {
+        let dtypes = || (graph.spec(step.inputs[0]).dtype, graph.spec(step.outputs[0]).dtype);
+        let fits = |primitive| {
+            !step.inputs.is_empty() && is_large(step.inputs[0]) && Chain::can_include(primitive, dtypes())
+        };
+        step.device == Device::Cpu && step.primitive().is_some_and(fits)
+    };
+    if graph.steps.iter().filter(|step| is_link(step)).nth(1).is_none() {
+        return;
+    }
+    let mut grouper = Grouper {
+        graph,
+        readers: graph.reader_counts(),
+        groups: Vec::new(),
+        owners: vec![None; graph.specs.len()],
+    };
+    for (index, step) in graph.steps.iter().enumerate() {
+        match step.primitive() {
+            Some(Primitive::Reduce(_)) if is_link(step) => grouper.end_with_reduction(index, step),
+            _ if is_link(step) => grouper.join(index, step),
+            _ => {}
+        }
+        grouper.close_other_groups(step);
+    }
+    let groups = grouper.groups.iter().filter(|group| group.members.len() > 1);
+    let chains: Vec<_> = groups.flat_map(|group| grouper.chains(&group.members)).collect();
+    for (members, chain) in chains {
+        members.iter().for_each(|&member| graph.steps[member].outputs.clear());
+        graph.steps[members[members.len() - 1]] = chain;
+    }
+    graph.steps.retain(|step| !step.outputs.is_empty());
+}
+
+impl Grouper<'_> {
+    fn open_group(&self, id: Id) -> Option<usize> {
+        self.owners[id as usize]
+            .filter(|&group| !self.groups[group].is_closed && Chain::holds_exactly(self.graph.spec(id).dtype))
+    }
+
+    /// Starts a group with the step, and merges into it the open groups that it reads, while they fit.
+    fn join(&mut self, index: usize, step: &Step) {
+        let (own, mut group) =
+            (self.groups.len(), Group { members: Vec::new(), inputs: step.inputs.len(), is_closed: false });
+        for &id in &step.inputs {
+            if self.owners[id as usize] == Some(own) {
+                continue;
+            }
+            let Some(other) = self.open_group(id) else { continue };
+            let Group { members, inputs, .. } = &self.groups[other];
+            if Chain::has_room(group.members.len() + members.len() + 1, group.inputs + inputs - 1) {
+                let other = std::mem::take(&mut self.groups[other]);
+                other.members.iter().for_each(|&member| {
+                    self.owners[self.graph.steps[member].outputs[0] as usize] = Some(own)
+                });
+                group.members.extend(other.members);
+                group.inputs += other.inputs - 1;
+            }
+        }
+        group.members.sort_unstable();
+        group.members.push(index);
+        self.owners[step.outputs[0] as usize] = Some(own);
+        self.groups.push(group);
+    }
+
+    /// A reduction joins a group whose only purpose is to feed it.
+    fn end_with_reduction(&mut self, index: usize, step: &Step) {
+        let Some(group) = self.open_group(step.inputs[0]) else { return };
+        let members = [&self.groups[group].members[..], &[index]].concat();
+        if self.needed_outside(&members).iter().all(|&id| id == step.outputs[0]) {
+            self.groups[group].members = members;
+        }
+    }
+
+    fn close_other_groups(&mut self, step: &Step) {
+        let own = step.outputs.first().and_then(|&id| self.owners[id as usize]);
+        for &id in &step.inputs {
+            if let Some(group) = self.owners[id as usize].filter(|&group| Some(group) != own) {
+                self.groups[group].is_closed = true;
+            }
+        }
+    }
+
+    fn needed_outside(&self, members: &[usize]) -> Ids {
+        let steps = || members.iter().map(|&member| &self.graph.steps[member]);
+        let reads_within =
+            |id| steps().flat_map(|step| &step.inputs).filter(|&&input| input == id).count() as u32;
+        steps()
+            .map(|step| step.outputs[0])
+            .filter(|&id| self.readers[id as usize] > reads_within(id))
+            .collect()
+    }
+
+    /// The step that does a group's work, or several in turn if it has too many results for one.
+    fn chains(&self, members: &[usize]) -> Vec<(Vec<usize>, Step)> {
+        let outputs = self.needed_outside(members);
+        if outputs.len() > Chain::MAX_OUTPUTS {
+            let (first, second) = members.split_at(members.len() / 2);
+            return [self.chains(first), self.chains(second)].concat();
+        }
+        let steps = || members.iter().map(|&member| &self.graph.steps[member]);
+        let made: FxHashMap<Id, usize> = steps().map(|step| step.outputs[0]).zip(0..).collect();
+        let mut inputs = Ids::new();
+        for &id in steps().flat_map(|step| &step.inputs) {
+            if !made.contains_key(&id) && !inputs.contains(&id) {
+                inputs.push(id);
+            }
+        }
+        let number =
+            |id: &Id| inputs.iter().position(|input| input == id).unwrap_or_else(|| inputs.len() + made[id]);
+        let links = steps().filter_map(|step| {
+            let dtype = self.graph.spec(step.outputs[0]).dtype;
+            Some(Link {
+                primitive: step.primitive()?,
+                operands: step.inputs.iter().map(number).collect(),
+                dtype,
+            })
+        });
+        let chain = Chain::new(
+            inputs.len(),
+            &links.collect::<Vec<_>>(),
+            &outputs.iter().map(number).collect::<Vec<_>>(),
+        );
+        let last = &self.graph.steps[members[members.len() - 1]];
+        vec![(
+            members.to_vec(),
+            Step::new(Op::Chain(Arc::new(chain)), inputs, outputs, last.device, last.origin.clone()),
+        )]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{after, traced};
+    use super::*;
+    use crate::{DType, Tensor};
+
+    #[test]
+    fn elementwise_steps_fuse_until_something_else_needs_a_value() {
+        type Function = fn(&Tensor) -> Vec<Tensor>;
+        let cases: [(Function, &str); 6] = [
+            (|x| vec![x.gt(0).select(x.exp(), x * 2).tanh()], "chain[lt exp mul select tanh]"),
+            (|x| vec![(x * x - 1).sum(crate::keep(0))], "chain[mul sub sum]"),
+            (|x| [x.exp()].map(|y| vec![&y + 1, y]).concat(), "chain[exp add]"),
+            (
+                |x| [x.exp() + 1].map(|y| vec![(y.matmul(x) * &y).relu()]).concat(),
+                "chain[exp add] matmul chain[mul relu]",
+            ),
+            (|x| [x.exp() + 1].map(|y| vec![y.max(crate::keep(0)), y]).concat(), "chain[exp add] max"),
+            (|x| vec![x.exp().cast(DType::BF16).cast(DType::F32) + 1], "chain[exp cast] chain[cast add]"),
+        ];
+        for (function, expected) in cases {
+            assert_eq!(
+                after(&[|graph| fuse_chains(graph, 0)], traced(&[&[3, 3]], |x| function(&x[0]))),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Counting what one thread allocates.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Allocated {
+    pub calls: usize,
+    pub bytes: usize,
+}
+
+thread_local! {
+    static ALLOCATED: Cell<Allocated> = const { Cell::new(Allocated { calls: 0, bytes: 0 }) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: both methods hand their arguments to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let Allocated { calls, bytes } = ALLOCATED.get();
+        ALLOCATED.set(Allocated { calls: calls + 1, bytes: bytes.wrapping_add(layout.size()) });
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+pub fn allocated_by(work: impl FnOnce()) -> Allocated {
+    ALLOCATED.set(Allocated { calls: 0, bytes: 0 });
+    work();
+    ALLOCATED.get()
+}

@@ -1,0 +1,60 @@
+use super::{Random, assert_identical, on_each_isa};
+use crate::chain::{Function, Input, Instruction, Program};
+use crate::map::{self, Source, Unary};
+
+const LENGTHS: [usize; 7] = [1, 7, 63, 64, 65, 129, 300];
+
+fn awkward(seed: u64, length: usize) -> Vec<f32> {
+    let mut values = Random(seed).floats(length);
+    let special = [0.0, 1.0, f32::NAN, f32::INFINITY, -30.0];
+    values
+        .iter_mut()
+        .step_by(3)
+        .zip(special.iter().cycle().skip(seed as usize))
+        .for_each(|(value, special)| *value = *special);
+    values
+}
+
+#[test]
+fn unary_functions_are_those_of_map_bit_for_bit() {
+    use Unary::*;
+    on_each_isa(|| {
+        for function in [Neg, Abs, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Relu, Gelu, GeluTanh, Silu] {
+            let program = Program::new(
+                vec![Instruction::Load(0), Instruction::Unary(function), Instruction::Store(0)],
+                1,
+                1,
+            );
+            for length in LENGTHS {
+                let (mut actual, mut expected) = (awkward(1, length), awkward(1, length));
+                program.run(&[Input::Output(0)], &mut [&mut actual]);
+                map::unary(function, Source::Output, &mut expected);
+                assert_identical(&actual, &expected, &format!("{function:?} of {length}"));
+            }
+        }
+    });
+}
+
+#[test]
+fn operands_temporaries_and_several_outputs() {
+    use Instruction::*;
+    let code = [Load(0), Reversed(Function::Sub, 2), Keep(3), Binary(Function::Div, 1), Store(0)];
+    let more = [Load(0), Binary(Function::LessOrEqual, 1), Select(3, 1), Store(1)];
+    let program = Program::new([&code[..], &more].concat(), 3, 2);
+    assert!(program.can_overwrite(0, 1) && program.can_overwrite(2, 0) && !program.can_overwrite(0, 0));
+    on_each_isa(|| {
+        for length in LENGTHS {
+            let (a, b) = (awkward(1, length), awkward(6, length));
+            let (mut quotients, mut choices) = (vec![9.0; length], vec![9.0; length]);
+            program.run(
+                &[Input::Slice(&a), Input::Slice(&b), Input::Splat(0.5)],
+                &mut [&mut quotients, &mut choices],
+            );
+            let expected = |formula: fn(f32, f32) -> f32| {
+                a.iter().zip(&b).map(|(&a, &b)| formula(a, b)).collect::<Vec<_>>()
+            };
+            assert_identical(&quotients, &expected(|a, b| (0.5 - a) / b), "quotients");
+            assert_identical(&choices, &expected(|a, b| if a <= b { 0.5 - a } else { b }), "choices");
+        }
+    });
+}
