@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 
 use crate::map::Unary;
 use crate::math;
-use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined};
+use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined, prefetch};
 
 /// The most operands that a program can have: its inputs, and then its temporaries.
 pub const MAX_OPERANDS: usize = 64;
@@ -141,11 +141,17 @@ impl Program {
                 if count < width {
                     machine.pad_streams(inputs.len(), start, count);
                 }
+                if length > PREFETCH_FROM {
+                    machine.prefetch(inputs.len(), start);
+                }
                 machine.run_tile(&self.instructions, start, count);
             }
         }
     }
 }
+
+/// Shorter runs are blocks that were just gathered, or small tensors, and so in cache already.
+const PREFETCH_FROM: usize = 2048;
 
 /// Half of AVX2's registers, which leaves the rest to the functions.
 const REGISTERS: usize = 8;
@@ -161,6 +167,17 @@ struct Machine<V> {
 }
 
 impl<V: Simd> Machine<V> {
+    /// Asks for a later tile of each stream. An input that is read late in the program would otherwise stall it.
+    #[inline(always)]
+    fn prefetch(&self, inputs: usize, start: usize) {
+        const AHEAD: usize = 512;
+        for stream in self.streams[..inputs].iter().filter(|stream| !stream.is_null()) {
+            (0..REGISTERS * V::LANES)
+                .step_by(16)
+                .for_each(|line| prefetch(stream.wrapping_add(start + AHEAD + line)));
+        }
+    }
+
     /// Moves the last `count` elements of each stream into the scratch space, so that whole tiles can be read.
     #[inline(always)]
     unsafe fn pad_streams(&mut self, inputs: usize, start: usize, count: usize) {

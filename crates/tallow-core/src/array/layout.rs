@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::shape::PerAxis;
+use crate::shape::{PerAxis, copied};
 
 /// Strides and the offset count elements. A stride may be zero (broadcast) or negative (reversed).
 #[derive(Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Run {
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        let (shape, strides) = (PerAxis::from_slice(&self.shape), PerAxis::from_slice(&self.strides));
+        let (shape, strides) = (copied(&self.shape), copied(&self.strides));
         Self { shape, strides, offset: self.offset }
     }
 }
@@ -42,7 +42,7 @@ impl Layout {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis] as isize;
         }
-        Layout { shape: PerAxis::from_slice(shape), strides, offset: 0 }
+        Layout { shape: copied(shape), strides, offset: 0 }
     }
 
     #[inline]
@@ -61,8 +61,12 @@ impl Layout {
     }
 
     fn with_axes(&self, axes: impl Iterator<Item = (usize, isize)>) -> Layout {
-        let (shape, strides) = axes.unzip();
-        Layout { shape, strides, offset: self.offset }
+        let mut layout = Layout { shape: PerAxis::new(), strides: PerAxis::new(), offset: self.offset };
+        for (size, stride) in axes {
+            layout.shape.push(size);
+            layout.strides.push(stride);
+        }
+        layout
     }
 
     pub fn offset_of(&self, index: &[usize]) -> usize {
@@ -113,7 +117,7 @@ impl Layout {
         for (new, (size, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
             *new = if size == 1 { 0 } else { stride };
         }
-        Layout { shape: PerAxis::from_slice(shape), strides, offset: self.offset }
+        Layout { shape: copied(shape), strides, offset: self.offset }
     }
 
     /// Undoes broadcasting: each axis that repeats its elements gets size 1.

@@ -19,7 +19,6 @@ use handle::Handle;
 pub(crate) use layout::Layout;
 
 /// The value of a computed tensor.
-#[derive(Clone)]
 pub(crate) struct Array {
     pub buffer: Handle,
     pub layout: Layout,
@@ -40,6 +39,13 @@ impl Value {
             Value::One(array) => array,
             Value::Several(arrays) => arrays[index].clone(),
         }
+    }
+}
+
+impl Clone for Array {
+    #[inline(always)]
+    fn clone(&self) -> Array {
+        Array { buffer: self.buffer.clone(), layout: self.layout.clone(), dtype: self.dtype }
     }
 }
 

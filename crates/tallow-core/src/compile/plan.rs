@@ -8,11 +8,12 @@ use crate::array::Array;
 use crate::array::arena::Arena;
 use crate::dim::Symbols;
 use crate::graph::passes::memory::peak_bytes;
-use crate::graph::{Graph, Machine};
+use crate::graph::{Graph, Id, Machine};
 
 pub(super) struct Replay {
     graph: Graph,
     readers: Vec<u32>,
+    constants: Vec<(Id, Result<Array>)>,
     symbols: Symbols,
     /// One for each call that has run at the same time as others.
     workspaces: Mutex<Vec<Workspace>>,
@@ -38,7 +39,8 @@ fn put<T>(pool: &Mutex<Vec<T>>, item: T) {
 
 impl Replay {
     pub fn new(graph: Graph, symbols: Symbols) -> Replay {
-        Replay { readers: graph.reader_counts(), graph, symbols, workspaces: Mutex::default() }
+        let constants = graph.constants.iter().map(|(&id, constant)| (id, constant.array())).collect();
+        Replay { readers: graph.reader_counts(), constants, graph, symbols, workspaces: Mutex::default() }
     }
 
     fn with_sizes(&self, sizes: &[usize]) -> Result<Graph> {
@@ -86,7 +88,7 @@ impl Replay {
             .iter()
             .zip(arguments.drain(..))
             .for_each(|(&id, argument)| machine.write(id, Ok(argument)));
-        graph.constants.iter().for_each(|(&id, constant)| machine.write(id, constant.array()));
+        self.constants.iter().for_each(|(id, constant)| machine.write(*id, constant.clone()));
         arena.serve(|| machine.run(graph));
         let outcome = graph
             .outputs

@@ -1,6 +1,7 @@
 //! Evaluation: pending nodes become a graph, which is fused and then run.
 
 mod collect;
+mod immediate;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,6 +10,7 @@ use crate::array::{Array, Value};
 use crate::graph::{Graph, Id, Machine, passes};
 use crate::{Error, ErrorKind, Result, Tensor, Tree};
 pub(crate) use collect::needed_by_itself;
+pub(crate) use immediate::compute_now;
 
 /// Computes every tensor of a tree in one pass, and returns the first error among them.
 /// [`Absent`](Tensor::absent) gradients are skipped.

@@ -1,5 +1,7 @@
 //! Running a graph's steps in order.
 
+use tracing::span::EnteredSpan;
+
 use super::{Graph, Id, Op, Step};
 use crate::array::{Array, arena};
 use crate::backend::{Chain, Inputs, Kernel, Stage};
@@ -135,7 +137,12 @@ impl Machine {
 }
 
 #[inline]
-fn span(step: &Step) -> tracing::span::EnteredSpan {
-    let layer = || step.origin.layer.as_ref().map_or("", LayerPath::as_str);
-    tracing::trace_span!(target: "tallow::kernel", "kernel", op = step.op.name(), layer = layer()).entered()
+fn span(step: &Step) -> EnteredSpan {
+    kernel_span(step.op.name(), step.origin.layer.as_ref())
+}
+
+#[inline]
+pub(crate) fn kernel_span(op: &'static str, layer: Option<&LayerPath>) -> EnteredSpan {
+    tracing::trace_span!(target: "tallow::kernel", "kernel", op, layer = layer.map_or("", LayerPath::as_str))
+        .entered()
 }

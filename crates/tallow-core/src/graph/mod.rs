@@ -18,7 +18,7 @@ use crate::primitive::{Multi, Primitive};
 use crate::shape::Spec;
 use crate::tensor::Origin;
 use crate::{Device, Dim, Tensor};
-pub(crate) use machine::Machine;
+pub(crate) use machine::{Machine, kernel_span};
 
 /// A value's place in [`Graph::specs`].
 pub(crate) type Id = u32;

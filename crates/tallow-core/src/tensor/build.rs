@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Backlog, Node, Origin, Recipe};
 use crate::array::Array;
+use crate::eval::compute_now;
 use crate::primitive::{Identity, Multi, Operation, Primitive};
 use crate::shape::Spec;
 use crate::trace::{Entry, Traces};
@@ -18,7 +19,7 @@ impl Tensor {
         Tensor::apply_with(primitive.into(), inputs, |_| ())
     }
 
-    /// Like `apply`, letting `adjust` change the node before anything else sees it.
+    /// Like `apply`, letting `adjust` change the node of an identity before anything else sees it.
     pub(crate) fn apply_with(
         mut primitive: Primitive,
         inputs: &[&Tensor],
@@ -29,6 +30,11 @@ impl Tensor {
         if dim::are_any_named() {
             // A node made from a named size belongs to that size's trace, even if it has no inputs.
             primitive.for_each_size(&mut |size| size.traces().for_each(|named| traces = traces.with(&named)));
+        }
+        if traces.is_empty()
+            && let Some(array) = compute_now(&primitive, &spec, inputs)
+        {
+            return Ok(Tensor(Arc::new(Node::computed_as(spec, Device::Cpu, array))));
         }
         let recipe = Recipe::new(Operation::One(primitive), inputs);
         let recorded = (!traces.is_empty()).then(|| (traces.clone(), recipe.clone()));

@@ -102,6 +102,11 @@ impl Node {
     pub fn computed(device: Device, array: Array) -> Node {
         let spec =
             Spec { shape: array.shape().iter().map(|&size| size.into()).collect(), dtype: array.dtype };
+        Node::computed_as(spec, device, array)
+    }
+
+    #[inline]
+    pub fn computed_as(spec: Spec, device: Device, array: Array) -> Node {
         Node::new(Ok(spec), device, Traces::default(), State::Settled(Ok(Value::One(array))))
     }
 
@@ -132,6 +137,16 @@ impl Node {
     #[inline]
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has_value(&self) -> bool {
+        matches!(*self.state(), State::Settled(Ok(_)))
+    }
+
+    /// The value, if the node has one.
+    #[inline]
+    pub fn computed_array(&self) -> Option<Array> {
+        if let State::Settled(Ok(Value::One(array))) = &*self.state() { Some(array.clone()) } else { None }
     }
 
     /// The outcome, if the node has been computed.

@@ -9,10 +9,13 @@ use crate::{Element, Error, ErrorKind, Result, Tensor, eval};
 impl Tensor {
     /// Computes this tensor now, if it is still pending. [`eval`](crate::eval) computes several at once.
     pub fn eval(&self) -> Result<()> {
-        self.array().map(drop)
+        if self.0.has_value() { Ok(()) } else { self.array().map(drop) }
     }
 
     pub(crate) fn array(&self) -> Result<Array> {
+        if let Some(array) = self.0.computed_array() {
+            return Ok(array);
+        }
         if !self.0.is_settled() {
             eval::settle(&[self]);
         }

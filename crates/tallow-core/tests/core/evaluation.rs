@@ -16,11 +16,17 @@ fn computed(shape: &[usize]) -> Tensor {
 
 #[test]
 fn nothing_runs_until_a_read_and_nothing_runs_twice() {
-    let (x, mut shared) = (computed(&[4]), None);
+    let (x, mut shared) = (computed(&[400]), None);
     assert!(kernels(|| shared = Some(x.exp())).is_empty());
     let shared = shared.unwrap();
     assert_eq!(kernels(|| eval(&(shared.sin(), shared.cos())).unwrap()), ["exp", "sin", "cos"]);
     assert_eq!(kernels(|| shared.tanh().eval().unwrap()), ["tanh"]);
+}
+
+#[test]
+fn a_tiny_elementwise_op_on_computed_tensors_runs_at_once() {
+    let (x, pending) = (computed(&[4]), counting(&[4]));
+    assert_eq!(kernels(|| drop((x.exp() * &x + &pending).sin())), ["exp", "mul"]);
 }
 
 #[test]
@@ -33,8 +39,8 @@ fn a_computed_tensor_lets_go_of_its_inputs() {
         }
     }
 
-    let owner = Arc::new(Owner(vec![1, 2]));
-    let doubled = tensor_from_shared(owner.clone(), 0..2, DType::U8, &[2]).unwrap() * 2;
+    let owner = Arc::new(Owner(vec![1; 400]));
+    let doubled = tensor_from_shared(owner.clone(), 0..400, DType::U8, &[400]).unwrap() * 2;
     assert_eq!(Arc::strong_count(&owner), 2);
     doubled.eval().unwrap();
     assert_eq!(Arc::strong_count(&owner), 1);
@@ -42,11 +48,11 @@ fn a_computed_tensor_lets_go_of_its_inputs() {
 
 #[test]
 fn an_unread_graph_evaluates_itself_past_a_fixed_size() {
-    let x = computed(&[2]);
+    let x = computed(&[400]);
     let mut total = x.clone();
     let ran = kernels(|| (0..10_000).for_each(|_| total += &x)).len();
     assert!((5_000..10_000).contains(&ran), "{ran} of the additions ran");
-    assert_eq!(values(&total), [0.0, 10_001.0]);
+    assert_eq!(values(&total)[..2], [0.0, 10_001.0]);
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn a_query_with_every_key_masked_gives_zeros() {
 
 #[test]
 fn a_long_chain_drops_and_evaluates_on_a_small_stack() {
-    let chain = || (0..200_000).fold(Tensor::new([0.5f32]), |x, _| x + 1);
+    // The views keep it lazy, which tiny additions alone wouldn't be.
+    let chain = || (0..200_000).fold(Tensor::new([0.5f32]), |x, _| x.flip(0).contiguous() + 1);
     let work = move || {
         drop(chain());
         values(&chain())

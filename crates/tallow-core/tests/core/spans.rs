@@ -6,7 +6,7 @@ use crate::support::recorder::spans;
 
 #[test]
 fn a_kernel_carries_the_innermost_layer_that_built_it() {
-    let (x, block) = (Tensor::new([1.0f32]), LayerPath::from("blocks").join(3));
+    let (x, block) = (Tensor::new([1.0f32; 400]), LayerPath::from("blocks").join(3));
     let recorded = spans(|| {
         let result = {
             let _block = layer_span!("block", &block);

@@ -205,7 +205,7 @@ fn a_missing_derivative_is_an_error_and_never_a_zero() {
 
     let wrong_shape = Opaque(Some(counting(&[2]))).apply(&[&x]).unwrap();
     assert_eq!(message(&wrong_shape[0]), "opaque: it gives [f32[2]], but declares [f32[]]");
-    let pending = x.exp();
+    let pending = x.unsqueeze(0).sum(0).exp();
     let reads_pending = Opaque(Some(pending.clone())).apply(&[&x]).unwrap().remove(0);
     assert!(
         message(&(reads_pending + pending)).contains("reads a pending tensor that isn't one of its inputs")
