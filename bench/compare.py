@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Installs the peers, times them beside Tallow, and prints the table of docs/performance.md.
 
-Usage: compare.py [WORKLOAD ...]   (none: all). Needs Linux, Python 3.11, a C++ compiler and about 10 GB. The peers go into
-target/peers, or into the virtual environment that PEERS_VENV names. Run it with nothing else running.
+Usage: compare.py [WORKLOAD ...]   (none: all). Needs Linux, Python 3.11, a C++ compiler and about 10 GB.
+The peers go into target/peers, or into the virtual environment that PEERS_VENV names. Run it with nothing
+else running.
 """
 
 import json
@@ -71,7 +72,9 @@ def main() -> None:
         theirs = timings(python, ROOT / "bench/peers.py", group) if chosen else []
         for workload in chosen:
             [(_, _, ours)] = timings(TARGET / "release/tallow-bench", workload)
-            best, peer = min((ms, peer) for name, peer, ms in theirs if name == workload.removesuffix("-uncompiled"))
+            best, peer = min(
+                (ms, peer) for name, peer, ms in theirs if name == workload.removesuffix("-uncompiled")
+            )
             table.append(f"| `{workload}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")
     print(*table, sep="\n")
 

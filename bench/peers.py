@@ -147,7 +147,8 @@ def jax_training() -> None:
         def adamw(state: list, x: jax.Array) -> list:
             grads = jax.grad(loss)([p for p, _, _ in state], x)
             moments = [
-                (p, 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g) for (p, m, v), g in zip(state, grads)
+                (p, 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g)
+                for (p, m, v), g in zip(state, grads, strict=True)
             ]
             return [(p * (1 - 1e-5) - 1e-3 * m / (jnp.sqrt(v) + 1e-8), m, v) for p, m, v in moments]
 
