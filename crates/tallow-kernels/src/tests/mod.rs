@@ -6,6 +6,7 @@ mod chain;
 mod conv;
 mod gemm;
 mod map;
+mod quant;
 mod rows;
 
 use crate::simd::Isa;
