@@ -11,7 +11,7 @@ use tracing::Span;
 use tracing::span::EnteredSpan;
 
 use crate::Tree;
-use crate::tree::Visitor;
+use crate::tree::{Leaf, Visitor};
 
 /// Where a layer stands in its model, such as `encoder.layer.3.output.dense`.
 ///
@@ -54,7 +54,7 @@ impl fmt::Debug for LayerPath {
 
 impl Tree for LayerPath {
     fn walk<'a>(&'a self, _: &mut dyn Visitor<'a>) {}
-    fn walk_mut(&mut self, _: &mut dyn FnMut(&mut crate::Tensor)) {}
+    fn walk_mut(&mut self, _: &mut dyn FnMut(Leaf)) {}
 }
 
 thread_local! {

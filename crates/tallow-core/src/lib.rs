@@ -75,7 +75,7 @@ pub mod internal {
 #[doc(hidden)]
 pub mod __macros {
     pub use crate::layer::LayerGuard;
-    pub use crate::tree::{Key, Setting, Visitor};
+    pub use crate::tree::{Key, Leaf, Setting, Visitor};
     pub use tracing;
 }
 

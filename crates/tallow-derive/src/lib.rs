@@ -105,7 +105,7 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
                 match self { #shared }
             }
 
-            fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut ::tallow::Tensor)) {
+            fn walk_mut(&mut self, visit: &mut dyn FnMut(::tallow::__macros::Leaf)) {
                 match self { #mutable }
             }
         }

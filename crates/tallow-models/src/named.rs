@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
-use tallow_core::__macros::{Key, Visitor};
-use tallow_core::{Result, Tensor, Tree};
+use tallow_core::__macros::{Key, Leaf, Visitor};
+use tallow_core::{Result, Tree};
 use tallow_nn::Weights;
 
 /// A part whose tensors are named as they are in the model's files. Its field takes `#[tree(flatten)]`.
@@ -37,7 +37,7 @@ impl<T: Tree> Tree for Named<T> {
         visitor.child(Key::Name(self.name), &self.part);
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         self.part.walk_mut(visit);
     }
 }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 
-use tallow_core::__macros::{Setting, Visitor};
+use tallow_core::__macros::{Leaf, Setting, Visitor};
 use tallow_core::{Error, ErrorKind, Key, LayerPath, Tensor, Tree};
 
 /// The mode, the random key and the running statistics of a model's forward passes.
@@ -117,8 +117,8 @@ impl Tree for Statistic {
         visitor.tensor(&self.stored);
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
-        visit(&mut self.stored);
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        visit(Leaf::Tensor(&mut self.stored));
         // If it could be thawed, weight decay would wear it away.
         self.stored = self.stored.frozen(true);
     }

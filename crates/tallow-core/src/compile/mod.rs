@@ -10,8 +10,9 @@ use crate::array::arena::Arena;
 use crate::dim::{Guard, Symbols};
 use crate::graph::{Graph, passes};
 use crate::tensor::within;
-use crate::trace::{Kind, Traces, Tracing};
-use crate::transform::{leaves, refilled, returned_error};
+use crate::trace::{Kind, Tracing};
+use crate::transform::{leaves, returned_error};
+use crate::tree::{Leaf, SAME_LEAVES, sizes_in};
 use crate::{Result, Tensor, Tree};
 pub use plan::Plan;
 use plan::Replay;
@@ -25,7 +26,8 @@ const MAX_TRACES: usize = 32;
 /// The function runs only to be traced: on the first call, and whenever the arguments differ in structure,
 /// static fields, dtypes or shapes from those of every earlier trace. It can't read values that depend on
 /// its argument. Whatever it captures is a constant, so anything that changes between calls, such as a
-/// learning rate or a random key, must be a tensor in the argument.
+/// learning rate or a random key, must be a tensor in the argument. So must a position or a length that changes,
+/// as a [`Dim`](crate::Dim): one trace serves all its values.
 ///
 /// ```
 /// # use tallow_core::*;
@@ -123,10 +125,13 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
         drop(input);
         let mut outputs = within("call", || cached.replay.run(arguments, &sizes, &self.arenas))?.into_iter();
         let mut result = cached.result.clone();
-        result.walk_mut(&mut |tensor| {
-            if let Some(output) = (!tensor.is_absent()).then(|| outputs.next()).flatten() {
-                *tensor = Tensor::computed_like(output, tensor);
+        let mut substitute = cached.replay.symbols.substitution(|name| sizes[name].into());
+        result.walk_mut(&mut |leaf| match leaf {
+            Leaf::Tensor(tensor) if tensor.is_absent() => {}
+            Leaf::Tensor(tensor) => {
+                *tensor = Tensor::computed_like(outputs.next().expect(SAME_LEAVES), tensor)
             }
+            Leaf::Size(size) => *size = substitute(*size),
         });
         Ok(result)
     }
@@ -148,14 +153,18 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
     #[allow(clippy::type_complexity)]
     fn prepare(&self, input: &X) -> Result<Option<(Arc<Cached<Y>>, Vec<usize>)>> {
         let tokens = Token::list(input)?;
-        if is_traced(tokens.iter().filter_map(Token::tensor))? {
+        if is_any_traced(&tokens)? {
             return Ok(None);
         }
         if let Some(found) = self.find(&tokens) {
             return Ok(Some(found));
         }
         let Traced { signature, mut graph, result, symbols } = self.trace(input, Kind::Compile)?;
-        if is_traced(graph.constants.values())? {
+        let mut has_foreign_size = sizes_in(&result).into_iter().any(|size| symbols.is_foreign(size));
+        graph.for_each_size(&mut |size| has_foreign_size |= symbols.is_foreign(*size));
+        if has_foreign_size
+            || is_any_traced(&graph.constants.values().map(Token::Tensor).collect::<Vec<_>>())?
+        {
             return Ok(None);
         }
         crate::eval(&graph.constants.values().cloned().collect::<Vec<_>>())?;
@@ -186,10 +195,12 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
         self.trace_count.fetch_add(1, Ordering::Relaxed);
         let trace = Tracing::start(kind);
         let mut symbols = Symbols::start(trace.traces());
-        let (signature, placeholders) =
+        let (signature, stand_in) =
             within("compile", || Signature::of(input, &self.dynamic_axes, &trace, &mut symbols))?;
-        let result = (self.function)(refilled(input.clone(), placeholders.iter().cloned()));
+        let placeholders = leaves(&stand_in);
+        let result = (self.function)(stand_in);
         returned_error(&result)?;
+        sizes_in(&result).into_iter().try_for_each(|size| size.checked().map(drop))?;
         let [inputs, outputs] =
             [placeholders, leaves(&result)].map(|all| present(&all).cloned().collect::<Vec<_>>());
         let mut graph = Graph::record(&trace.finish(), &inputs, &outputs)?;
@@ -202,9 +213,8 @@ fn present<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> impl Iterator<I
     tensors.into_iter().filter(|tensor| !tensor.is_absent())
 }
 
-/// Whether any of the tensors depends on a transform that is still running.
-fn is_traced<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Result<bool> {
-    tensors.into_iter().try_fold(false, |found, tensor| Ok(found || !Traces::of(&[tensor])?.is_empty()))
+fn is_any_traced(tokens: &[Token]) -> Result<bool> {
+    tokens.iter().try_fold(false, |found, token| Ok(found || token.is_traced()?))
 }
 
 impl<X, Y> std::fmt::Debug for Compiled<'_, X, Y> {

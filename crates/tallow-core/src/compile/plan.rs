@@ -14,7 +14,7 @@ pub(super) struct Replay {
     graph: Graph,
     readers: Vec<u32>,
     constants: Vec<(Id, Result<Array>)>,
-    symbols: Symbols,
+    pub symbols: Symbols,
     /// One for each call that has run at the same time as others.
     workspaces: Mutex<Vec<Workspace>>,
 }

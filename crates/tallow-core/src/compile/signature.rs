@@ -1,19 +1,21 @@
 //! What must be the same about two arguments for one trace to serve both.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
 
 use crate::axes::axis_of;
 use crate::dim::Symbols;
-use crate::error::ensure;
+use crate::error::{bail, ensure};
 use crate::shape::Spec;
-use crate::trace::Tracing;
-use crate::tree::{Key, Setting, Visitor};
-use crate::{Device, Error, Result, Tensor, Tree};
+use crate::trace::{Traces, Tracing};
+use crate::tree::{Key, Leaf, SAME_LEAVES, Setting, Visitor, joined};
+use crate::{Device, Dim, Error, Result, Tensor, Tree};
 
 pub(super) struct DynamicAxis {
     pub path: String,
     pub axis: i32,
-    pub name: Arc<str>,
+    pub name: String,
 }
 
 impl DynamicAxis {
@@ -28,6 +30,7 @@ pub(super) enum Token<'a> {
     Enter(Key<'a>),
     Leave,
     Setting(&'a dyn Setting),
+    Size(Dim),
     Tensor(&'a Tensor),
 }
 
@@ -47,6 +50,13 @@ impl<'a> Visitor<'a> for Tokens<'a> {
         match tensor.check() {
             Err(error) if !tensor.is_absent() => self.failure(&error),
             _ => self.push(Token::Tensor(tensor)),
+        }
+    }
+
+    fn size(&mut self, size: Dim) {
+        match size.checked() {
+            Ok(size) => self.push(Token::Size(size)),
+            Err(error) => self.failure(&error),
         }
     }
 
@@ -77,8 +87,13 @@ impl<'a> Token<'a> {
         tokens.0
     }
 
-    pub fn tensor(&self) -> Option<&'a Tensor> {
-        if let Token::Tensor(tensor) = self { Some(tensor) } else { None }
+    /// Whether it depends on a transform that is still running.
+    pub fn is_traced(&self) -> Result<bool> {
+        Ok(match self {
+            Token::Tensor(tensor) => !Traces::of(&[tensor])?.is_empty(),
+            Token::Size(size) => size.literal().is_none(),
+            _ => false,
+        })
     }
 }
 
@@ -88,6 +103,8 @@ enum Expected {
     Index(usize),
     Leave,
     Setting(Box<dyn Setting>),
+    /// With the number of its name. Names stand for sizes that aren't negative, so one that is has none.
+    Size(Dim, Option<usize>),
     Absent,
     /// With the number of each axis's name, if it has one.
     Tensor {
@@ -103,74 +120,127 @@ pub(super) struct Signature {
     name_count: usize,
 }
 
+/// Gives out the names of one trace.
+struct Namer<'a> {
+    symbols: &'a mut Symbols,
+    /// The axes' names so far, each with its example, its number and the size that stands for it.
+    axes: Vec<(&'a str, i64, (usize, Dim))>,
+    /// Likewise for the argument's own sizes, by their examples.
+    sizes: FxHashMap<i64, (usize, Dim)>,
+}
+
+impl<'a> Namer<'a> {
+    fn axis(&mut self, name: &'a str, example: i64) -> Result<(usize, Dim)> {
+        if let Some(&(_, first, named)) = self.axes.iter().find(|axis| axis.0 == name) {
+            ensure!(first == example, Shape, "axes named `{name}` have sizes {first} and {example}");
+            return Ok(named);
+        }
+        let named = self.symbols.add(name, example);
+        self.axes.push((name, example, named));
+        Ok(named)
+    }
+
+    /// Equal sizes share a name, so that what each layer computes from its cache's length is computed once.
+    fn size(&mut self, path: &[Key], example: i64) -> (usize, Dim) {
+        let name = || if path.is_empty() { "input".into() } else { format!("input.{}", joined(path)) };
+        *self.sizes.entry(example).or_insert_with(|| self.symbols.add(&name(), example))
+    }
+}
+
 impl Signature {
-    /// The signature of `input`, and a placeholder for each of its tensors.
-    pub fn of(
-        input: &impl Tree,
+    /// The signature of `input`, and a copy of it that holds placeholders and named sizes.
+    pub fn of<X: Tree + Clone>(
+        input: &X,
         dynamic: &[DynamicAxis],
         trace: &Tracing,
         symbols: &mut Symbols,
-    ) -> Result<(Signature, Vec<Tensor>)> {
-        let named = if dynamic.is_empty() { Vec::new() } else { input.named_tensors() };
-        for axis in dynamic {
-            let is_used = named.iter().any(|(name, _)| axis.covers(name));
-            ensure!(
-                is_used,
-                InvalidInput,
-                "the argument has no tensor at `{}` for the axis `{}`",
-                axis.path,
-                axis.name
-            );
-        }
-        let (mut expected, mut placeholders) = (Vec::new(), Vec::new());
+    ) -> Result<(Signature, X)> {
+        let mut namer = Namer { symbols, axes: Vec::new(), sizes: FxHashMap::default() };
+        let (mut expected, mut path, mut is_used) = (Vec::new(), Vec::new(), vec![false; dynamic.len()]);
+        let (mut placeholders, mut sizes) = (VecDeque::new(), VecDeque::new());
         for token in Token::list(input)? {
             expected.push(match token {
-                Token::Enter(Key::Name(name)) => Expected::Name(name.into()),
-                Token::Enter(Key::Index(index)) => Expected::Index(index),
-                Token::Leave => Expected::Leave,
+                Token::Enter(key) => {
+                    path.push(key);
+                    match key {
+                        Key::Name(name) => Expected::Name(name.into()),
+                        Key::Index(index) => Expected::Index(index),
+                    }
+                }
+                Token::Leave => {
+                    path.pop();
+                    Expected::Leave
+                }
                 Token::Setting(setting) => Expected::Setting(setting.boxed()),
+                Token::Size(size) => {
+                    let example = size.get()?;
+                    let named = (example >= 0).then(|| namer.size(&path, example));
+                    sizes.push_back(named.map_or(size, |(_, symbol)| symbol));
+                    Expected::Size(size, named.map(|(number, _)| number))
+                }
                 Token::Tensor(tensor) if tensor.is_absent() => {
-                    placeholders.push(tensor.clone());
+                    placeholders.push_back(tensor.clone());
                     Expected::Absent
                 }
                 Token::Tensor(tensor) => {
                     let (mut spec, mut names) = (tensor.spec()?.clone(), vec![None; tensor.rank()]);
-                    for dynamic in dynamic.iter().filter(|axis| axis.covers(&named[placeholders.len()].0)) {
+                    let name = if dynamic.is_empty() { String::new() } else { joined(&path) };
+                    for (dynamic, is_used) in
+                        dynamic.iter().zip(&mut is_used).filter(|(axis, _)| axis.covers(&name))
+                    {
                         let axis = axis_of(dynamic.axis, names.len())?;
-                        let (number, symbol) = symbols.name(&dynamic.name, tensor.sizes()?[axis].get()?)?;
-                        (names[axis], spec.shape[axis]) = (Some(number), symbol);
+                        let (number, symbol) = namer.axis(&dynamic.name, tensor.sizes()?[axis].get()?)?;
+                        ensure!(
+                            names[axis].is_none_or(|earlier| earlier == number),
+                            InvalidInput,
+                            "axis {axis} of the tensor at `{name}` is named both `{}` and `{symbol}`",
+                            spec.shape[axis]
+                        );
+                        (names[axis], spec.shape[axis], *is_used) = (Some(number), symbol, true);
                     }
-                    placeholders.push(trace.placeholder(spec.clone(), tensor));
+                    placeholders.push_back(trace.placeholder(spec.clone(), tensor));
                     Expected::Tensor { spec, names, device: tensor.device(), is_frozen: tensor.is_frozen() }
                 }
             });
         }
-        Ok((Signature { expected, name_count: symbols.names().len() }, placeholders))
+        if let Some((DynamicAxis { path, name, .. }, _)) =
+            dynamic.iter().zip(is_used).find(|(_, is_used)| !is_used)
+        {
+            bail!(InvalidInput, "the argument has no tensor at `{path}` for the axis `{name}`");
+        }
+        let mut stand_in = input.clone();
+        stand_in.walk_mut(&mut |leaf| match leaf {
+            Leaf::Tensor(tensor) => *tensor = placeholders.pop_front().expect(SAME_LEAVES),
+            Leaf::Size(size) => *size = sizes.pop_front().expect(SAME_LEAVES),
+        });
+        Ok((Signature { expected, name_count: symbols.count() }, stand_in))
     }
 
     /// The value of each named size, if the argument with these tokens has this signature.
     pub fn named_sizes(&self, tokens: &[Token]) -> Option<Vec<usize>> {
         const UNSEEN: usize = usize::MAX;
         let mut sizes = vec![UNSEEN; self.name_count];
+        let mut fits = |size: Dim, expected: Dim, name: Option<usize>| match (name, size.literal()) {
+            (Some(name), Some(size @ 0..)) => {
+                [UNSEEN, size as usize].contains(&std::mem::replace(&mut sizes[name], size as usize))
+            }
+            (Some(_), _) => false,
+            (None, _) => size == expected,
+        };
         let mut matches = |pair: (&Expected, &Token)| match pair {
             (Expected::Name(expected), Token::Enter(Key::Name(name))) => **expected == **name,
             (Expected::Index(expected), Token::Enter(Key::Index(index))) => expected == index,
             (Expected::Leave, Token::Leave) => true,
             (Expected::Setting(expected), Token::Setting(setting)) => expected.equals(*setting),
+            (Expected::Size(expected, name), Token::Size(size)) => fits(*size, *expected, *name),
             (Expected::Absent, Token::Tensor(tensor)) => tensor.is_absent(),
             (Expected::Tensor { spec, names, device, is_frozen }, Token::Tensor(tensor)) => {
                 let Ok(Spec { shape, dtype }) = tensor.spec() else { return false };
                 let same_kind = (*dtype, shape.len(), tensor.device(), tensor.is_frozen())
                     == (spec.dtype, names.len(), *device, *is_frozen);
                 same_kind
-                    && shape.iter().zip(spec.shape.iter()).zip(names).all(|((size, expected), name)| {
-                        match (name, size.size()) {
-                            (Some(name), Ok(size)) => {
-                                [UNSEEN, size].contains(&std::mem::replace(&mut sizes[*name], size))
-                            }
-                            _ => size == expected,
-                        }
-                    })
+                    && (shape.iter().zip(spec.shape.iter()).zip(names))
+                        .all(|((&size, &expected), &name)| fits(size, expected, name))
             }
             _ => false,
         };

@@ -30,6 +30,8 @@ pub(crate) use symbols::{Guard, Symbols, are_any_named};
 /// # Ok::<(), Error>(())
 /// ```
 ///
+/// In the argument of a [compiled](crate::compile) function, it is a size that may change with every call.
+///
 /// `==` compares expressions as written, so two different names are unequal whatever their values.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Dim(i64);

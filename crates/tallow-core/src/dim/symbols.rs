@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::polynomial::{Operation, Polynomial};
-use crate::error::ensure;
 use crate::trace::Traces;
 use crate::{Dim, Error, ErrorKind, Result};
 
@@ -92,28 +91,26 @@ impl Symbols {
         Symbols { trace: TRACES.fetch_add(1, Ordering::Relaxed), owner: Some(owner), named: Vec::new() }
     }
 
-    /// The number of `name` and the size that stands for it, which has the value `example` in this trace.
-    pub fn name(&mut self, name: &Arc<str>, example: i64) -> Result<(usize, Dim)> {
+    /// A new size that has the value `example` in this trace, and its number.
+    pub fn add(&mut self, name: &str, example: i64) -> (usize, Dim) {
         if let Some(owner) = self.owner.take() {
             table().running.insert(self.trace, Running { owner, guards: Default::default() });
             RUNNING_COUNT.fetch_add(1, Ordering::Relaxed);
         }
-        let number = self.named.iter().position(|symbol| symbol.name == *name).unwrap_or(self.named.len());
-        if number == self.named.len() {
-            self.named.push(Symbol { trace: self.trace, name: name.clone(), number, example });
-        }
-        let symbol = &self.named[number];
-        ensure!(
-            symbol.example == example,
-            Shape,
-            "axes named `{name}` have sizes {} and {example}",
-            symbol.example
-        );
-        Ok((number, Dim::from_polynomial(Polynomial::symbol(symbol.clone()))))
+        let number = self.named.len();
+        self.named.push(Symbol { trace: self.trace, name: name.into(), number, example });
+        (number, Dim::from_polynomial(Polynomial::symbol(self.named[number].clone())))
     }
 
-    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.named.iter().map(|symbol| &*symbol.name)
+    pub fn count(&self) -> usize {
+        self.named.len()
+    }
+
+    /// Whether `size` depends on a size that another trace named.
+    pub fn is_foreign(&self, size: Dim) -> bool {
+        let is_foreign =
+            |expression: Polynomial| expression.traces().iter().any(|&trace| trace != self.trace);
+        size.literal().is_none() && size.polynomial().is_ok_and(is_foreign)
     }
 
     /// Ends the trace, after which its sizes have no values, and gives the guards that it left.
@@ -223,7 +220,7 @@ mod tests {
     /// Runs `body` on named sizes, each with an example value, and describes the guards that it left.
     fn with_named_sizes<const N: usize>(sizes: [(&str, i64); N], body: impl FnOnce([Dim; N])) -> Vec<String> {
         let mut symbols = Symbols::start(Traces::default());
-        body(sizes.map(|(name, example)| symbols.name(&name.into(), example).unwrap().1));
+        body(sizes.map(|(name, example)| symbols.add(name, example).1));
         symbols.finish().iter().map(|guard| format!("{} {} 0", guard.value, guard.relation())).collect()
     }
 

@@ -14,6 +14,7 @@ use serde_json::Value;
 use crate::error::{bail, ensure};
 use crate::tensor::within;
 use crate::trace::Kind;
+use crate::tree::sizes_in;
 use crate::{Compiled, DType, Error, ErrorKind, Result, Tensor, Tree, compile};
 use read::Program;
 
@@ -57,12 +58,17 @@ impl fmt::Display for Port {
 impl<X: Tree + Clone, Y: Tree + Clone> Compiled<'_, X, Y> {
     /// The function for arguments like `example`, with what it captures as its weights.
     ///
-    /// A [`CustomOp`](crate::CustomOp) can't be exported. A custom derivative is left behind, so differentiating
-    /// through that part of the result is an error.
+    /// A [`CustomOp`](crate::CustomOp) can't be exported, nor can a [`Dim`](crate::Dim) in the argument or result.
+    /// A custom derivative is left behind, so differentiating through that part of the result is an error.
     #[track_caller]
     pub fn export(&self, example: &X) -> Result<Exported> {
         let traced = self.trace(example, Kind::Export)?;
         within("export", || {
+            ensure!(
+                sizes_in(example).is_empty() && sizes_in(&traced.result).is_empty(),
+                Unsupported,
+                "a graph's inputs and outputs are tensors, so a `Dim` among them must be made a dynamic axis"
+            );
             let (description, tensors) = write::describe(example, &traced)?;
             Exported::new(description, tensors)
         })

@@ -42,7 +42,7 @@ pub fn checkpoint<X: Tree + Clone, Y: Tree>(function: impl FnOnce(&X) -> Y, inpu
         recomputed(Arc::new(graph), &inputs)
     });
     let mut outputs = outputs.unwrap_or_else(|error| vec![error.into(); results.len()]).into_iter();
-    output.walk_mut(&mut |tensor| {
+    output.for_each_tensor_mut(&mut |tensor| {
         if is_sound(tensor) {
             *tensor = outputs.next().unwrap_or_else(Tensor::absent);
         }

@@ -3,7 +3,7 @@
 use crate::error::ensure;
 use crate::primitive::Identity;
 use crate::tensor::op;
-use crate::tree::Visitor;
+use crate::tree::{SAME_LEAVES, Visitor};
 use crate::{Error, ErrorKind, Result, Tensor, Tree};
 
 pub(crate) fn leaves(tree: &impl Tree) -> Vec<Tensor> {
@@ -13,7 +13,7 @@ pub(crate) fn leaves(tree: &impl Tree) -> Vec<Tensor> {
 /// `tree` with its tensors replaced, in order.
 pub(crate) fn refilled<T: Tree>(mut tree: T, tensors: impl IntoIterator<Item = Tensor>) -> T {
     let mut tensors = tensors.into_iter();
-    tree.walk_mut(&mut |tensor| *tensor = tensors.next().expect("both walks meet the same tensors"));
+    tree.for_each_tensor_mut(&mut |tensor| *tensor = tensors.next().expect(SAME_LEAVES));
     tree
 }
 

@@ -14,7 +14,7 @@ pub use checkpoint::checkpoint;
 pub use custom::{CustomOp, custom_jvp, custom_vjp};
 pub use forward::jvp;
 pub use jacobian::{hessian, hessian_blocks, jacobian, jacobian_blocks};
-pub(crate) use leaves::{leaves, refilled, returned_error};
+pub(crate) use leaves::{leaves, returned_error};
 pub use mapped_axes::MappedAxes;
 pub use reverse::{Pullback, grad, value_and_grad, vjp};
 pub use vmap::vmap;

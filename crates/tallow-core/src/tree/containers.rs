@@ -1,18 +1,29 @@
-//! [`Tree`] for tensors and the standard containers.
+//! [`Tree`] for tensors, sizes and the standard containers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
-use super::{Key, Tree, Visitor};
-use crate::Tensor;
+use super::{Key, Leaf, Tree, Visitor};
+use crate::{Dim, Tensor};
 
 impl Tree for Tensor {
     fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
         visitor.tensor(self);
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
-        visit(self);
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        visit(Leaf::Tensor(self));
+    }
+}
+
+/// [`compile`](crate::compile) serves every value of a size with one trace. Other transforms pass it through.
+impl Tree for Dim {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        visitor.size(*self);
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        visit(Leaf::Size(self));
     }
 }
 
@@ -24,7 +35,7 @@ impl<T: Tree> Tree for Option<T> {
         }
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         if let Some(tree) = self {
             tree.walk_mut(visit);
         }
@@ -40,7 +51,7 @@ impl<T: Tree> Tree for crate::Result<T> {
         }
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         if let Ok(tree) = self {
             tree.walk_mut(visit);
         }
@@ -52,7 +63,7 @@ impl<T: Tree + ?Sized> Tree for Box<T> {
         (**self).walk(visitor);
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         (**self).walk_mut(visit);
     }
 }
@@ -66,7 +77,7 @@ macro_rules! list_trees {
                 }
             }
 
-            fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+            fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
                 self.iter_mut().for_each(|item| item.walk_mut(visit));
             }
         }
@@ -86,7 +97,7 @@ impl<T: Tree> Tree for BTreeMap<String, T> {
         }
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         self.values_mut().for_each(|item| item.walk_mut(visit));
     }
 }
@@ -99,14 +110,14 @@ impl<T: Tree, S: BuildHasher> Tree for HashMap<String, T, S> {
         }
     }
 
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
         self.iter_mut().collect::<BTreeMap<_, _>>().into_values().for_each(|item| item.walk_mut(visit));
     }
 }
 
 impl Tree for () {
     fn walk<'a>(&'a self, _: &mut dyn Visitor<'a>) {}
-    fn walk_mut(&mut self, _: &mut dyn FnMut(&mut Tensor)) {}
+    fn walk_mut(&mut self, _: &mut dyn FnMut(Leaf)) {}
 }
 
 macro_rules! tuple_trees {
@@ -116,7 +127,7 @@ macro_rules! tuple_trees {
                 $(visitor.child(Key::Index($index), &self.$index);)*
             }
 
-            fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
+            fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
                 $(self.$index.walk_mut(visit);)*
             }
         }

@@ -5,12 +5,12 @@ mod containers;
 use std::any::Any;
 use std::fmt::{self, Debug, Write};
 
-use crate::{Error, Result, Tensor};
+use crate::{Dim, Error, Result, Tensor};
 
 /// A value made of named tensors.
 ///
-/// Derive it for a struct or an enum. Tensors, `Option`, `Result`, `Vec`, arrays, tuples, `Box` and maps with
-/// string keys already have it. A tensor's name is the path to it, joined by dots.
+/// Derive it for a struct or an enum. Tensors, [`Dim`], `Option`, `Result`, `Vec`, arrays, tuples, `Box` and maps
+/// with string keys already have it. A tensor's name is the path to it, joined by dots.
 ///
 /// | Attribute | The field is |
 /// |-|-|
@@ -38,9 +38,9 @@ use crate::{Error, Result, Tensor};
 pub trait Tree {
     #[doc(hidden)]
     fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>);
-    /// Must meet the tensors in the same order as `walk`.
+    /// Must meet the leaves in the same order as `walk`.
     #[doc(hidden)]
-    fn walk_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor));
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf));
 
     /// Every tensor, in the order of the fields.
     fn tensors(&self) -> Vec<&Tensor> {
@@ -58,7 +58,11 @@ pub trait Tree {
 
     /// Lets `visit` replace each tensor, in the order of the fields.
     fn for_each_tensor_mut(&mut self, visit: &mut dyn FnMut(&mut Tensor)) {
-        self.walk_mut(visit);
+        self.walk_mut(&mut |leaf| {
+            if let Leaf::Tensor(tensor) = leaf {
+                visit(tensor);
+            }
+        });
     }
 
     /// A copy with each tensor replaced by what `map` makes of it.
@@ -68,7 +72,7 @@ pub trait Tree {
         Self: Sized + Clone,
     {
         let mut copy = self.clone();
-        copy.walk_mut(&mut |tensor| *tensor = map(tensor));
+        copy.for_each_tensor_mut(&mut |tensor| *tensor = map(tensor));
         copy
     }
 
@@ -79,13 +83,24 @@ pub trait Tree {
     {
         let flags: Vec<_> = self.named_tensors().iter().map(|(name, _)| is_frozen(name)).collect();
         let mut flags = flags.into_iter();
-        self.walk_mut(&mut |tensor| *tensor = tensor.frozen(flags.next() == Some(true)));
+        self.for_each_tensor_mut(&mut |tensor| *tensor = tensor.frozen(flags.next() == Some(true)));
     }
 
     /// How many elements the tensors have together.
     fn element_count(&self) -> Result<usize> {
         self.tensors().into_iter().map(|tensor| tensor.count().size()).sum()
     }
+}
+
+/// Why a list of a tree's leaves can't run out before a walk over the same tree does.
+pub(crate) const SAME_LEAVES: &str = "both walks meet the same leaves";
+
+/// A part of a tree that can be replaced.
+pub enum Leaf<'a> {
+    /// A tensor.
+    Tensor(&'a mut Tensor),
+    /// A size.
+    Size(&'a mut Dim),
 }
 
 /// One step of the path to a tensor.
@@ -110,6 +125,8 @@ impl fmt::Display for Key<'_> {
 pub trait Visitor<'a> {
     /// Meets a tensor.
     fn tensor(&mut self, tensor: &'a Tensor);
+    /// Meets a size.
+    fn size(&mut self, _size: Dim) {}
     /// Meets a static field, or the name of an enum's variant.
     fn setting(&mut self, _setting: &'a dyn Setting) {}
     /// Meets the `Err` of a `Result`.
@@ -153,6 +170,32 @@ impl<'a> Visitor<'a> for Vec<&'a Tensor> {
     }
 }
 
+/// The name of what lies at the end of `path`.
+pub(crate) fn joined(path: &[Key]) -> String {
+    let mut name = String::new();
+    for (depth, key) in path.iter().enumerate() {
+        let _ = write!(name, "{}{key}", if depth == 0 { "" } else { "." });
+    }
+    name
+}
+
+/// Every size in `tree`, in the order of the fields.
+pub(crate) fn sizes_in(tree: &impl Tree) -> Vec<Dim> {
+    struct Sizes(Vec<Dim>);
+
+    impl Visitor<'_> for Sizes {
+        fn tensor(&mut self, _: &Tensor) {}
+
+        fn size(&mut self, size: Dim) {
+            self.0.push(size);
+        }
+    }
+
+    let mut sizes = Sizes(Vec::new());
+    tree.walk(&mut sizes);
+    sizes.0
+}
+
 #[derive(Default)]
 struct Names<'a> {
     path: Vec<Key<'a>>,
@@ -161,11 +204,7 @@ struct Names<'a> {
 
 impl<'a> Visitor<'a> for Names<'a> {
     fn tensor(&mut self, tensor: &'a Tensor) {
-        let mut name = String::new();
-        for (depth, key) in self.path.iter().enumerate() {
-            let _ = write!(name, "{}{key}", if depth == 0 { "" } else { "." });
-        }
-        self.found.push((name, tensor));
+        self.found.push((joined(&self.path), tensor));
     }
 
     fn enter(&mut self, key: Key<'a>) {

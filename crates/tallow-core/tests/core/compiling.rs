@@ -238,7 +238,7 @@ return %6";
 
 #[test]
 fn a_bad_index_spoils_only_the_results_of_a_chain_that_depend_on_it() {
-    let sound = counting(&[4096]).exp() * 0;
+    let sound = counting(&[4096]).exp() * 0.0;
     let spoiled = &sound + counting(&[2]).take(&Tensor::arange(4096), 0);
     assert_eq!(spoiled.eval().unwrap_err().kind(), ErrorKind::Index);
     assert_eq!(values(&sound)[0], 0.0);

@@ -1,11 +1,13 @@
-//! Ops whose shapes follow from named sizes without tying a trace to their values.
+//! Named axes and `Dim` arguments, which don't tie a trace to their values.
 
 use tallow::DType::F32;
-use tallow::{Key, PadMode, Tensor, s};
+use tallow::{Dim, ErrorKind, Key, PadMode, Tensor, Tree, compile, grad, s, vmap};
+
+use crate::support::{counting, values};
 
 #[test]
 fn ops_leave_no_guard_that_fixes_a_size() {
-    let function = tallow::compile(|sized: Tensor| {
+    let function = compile(|sized: Tensor| {
         let n = sized.dim(0);
         let (x, square, key) = (&Tensor::ones((n, 4), F32), &Tensor::eye(n, F32), Key::new(0));
         #[rustfmt::skip]
@@ -21,4 +23,75 @@ fn ops_leave_no_guard_that_fixes_a_size() {
     let function = function.dynamic_axis("", 0, "n");
     [6, 7, 9].into_iter().for_each(|n| drop(function.call(Tensor::arange(n)).unwrap()));
     assert_eq!(function.trace_count(), 1);
+}
+
+#[derive(Tree, Clone)]
+struct Cache {
+    rows: Tensor,
+    length: Dim,
+}
+
+impl Cache {
+    fn starting_at(length: usize) -> Cache {
+        Cache { rows: Tensor::zeros([8, 1], F32), length: length.into() }
+    }
+
+    /// The mean of the rows so far, after `row` has joined them.
+    fn append(&mut self, row: &Tensor) -> Tensor {
+        (self.rows, self.length) = (self.rows.slice_update(0, self.length, row), self.length + row.dim(0));
+        self.rows.narrow(0, 0, self.length).mean(..)
+    }
+}
+
+#[test]
+fn one_trace_serves_every_length_of_a_cache() {
+    let step = compile(|(mut caches, row): (Vec<Cache>, Tensor)| {
+        (caches.iter_mut().map(|cache| cache.append(&row)).collect::<Vec<_>>(), caches)
+    });
+    let (mut means, mut caches);
+    caches = vec![Cache::starting_at(0); 3];
+    for length in 1..=8 {
+        (means, caches) = step.call((caches, Tensor::new([[2.0f32]]) * length)).unwrap();
+        assert_eq!((values(&means[2]), caches[2].length.get()), (vec![length as f32 + 1.0], Ok(length)));
+    }
+    assert_eq!(step.trace_count(), 1);
+    assert_eq!(
+        step.call((caches, counting(&[1, 1]))).err().map(|error| error.kind()),
+        Some(ErrorKind::Index)
+    );
+
+    let (means, caches) =
+        step.call(([0, 1, 3].map(Cache::starting_at).into(), Tensor::new([[4.0f32]]))).unwrap();
+    assert_eq!((values(&Tensor::stack(&means, 0)), caches[1].length.get()), (vec![4., 2., 1.], Ok(2)));
+}
+
+#[test]
+fn a_size_that_is_read_or_negative_traces_again() {
+    let function = compile(|(a, b): (Dim, Dim)| (Tensor::new(0i64) + a.max(0), Dim::from(b.get().unwrap())));
+    for (a, b, traces) in [(1, 5, 1), (5, 5, 1), (2, 6, 2), (-3, 6, 3), (-4, 6, 4), (0, 5, 4)] {
+        let (clipped, read) = function.call((a.into(), b.into())).unwrap();
+        assert_eq!((clipped.item(), read.get(), function.trace_count()), (Ok(a.max(0)), Ok(b), traces));
+    }
+    assert!(function.call((Dim::from(1) / 0, 5.into())).unwrap_err().message().contains("divided by zero"));
+}
+
+#[test]
+fn sizes_pass_through_the_other_transforms_and_nested_compiles() {
+    let head = compile(|Cache { rows, length }| rows.narrow(0, 0, length).sum(..));
+    let cache = Cache { rows: counting(&[2, 3]), length: 1.into() };
+    let gradient = grad(|cache| head.call(cache.clone()), &cache);
+    assert_eq!((values(&gradient.rows), gradient.length), (vec![1., 1., 1., 0., 0., 0.], cache.length));
+    assert_eq!(values(&vmap(|cache| head.call(cache.clone()), &cache, 0, 0).unwrap()), [0., 3.]);
+
+    let outer = compile(|length: Dim| {
+        let captures = compile(|rows: Tensor| (rows.narrow(0, 0, length).sum(..), length + 1));
+        (head.call(Cache { rows: counting(&[4]), length }), captures.call(counting(&[4])))
+    });
+    for (length, sum) in [(2, 1.0), (4, 6.0)] {
+        let (passed, captured) = outer.call(length.into()).unwrap();
+        let (captured, next) = captured.unwrap();
+        assert_eq!((passed.unwrap().item(), captured.item(), next.get()), (Ok(sum), Ok(sum), Ok(length + 1)));
+    }
+    assert_eq!(outer.trace_count(), 1);
+    assert_eq!(head.export(&cache).unwrap_err().kind(), ErrorKind::Unsupported);
 }

@@ -138,7 +138,7 @@ impl Tree for Activation {
         visitor.setting(self);
     }
 
-    fn walk_mut(&mut self, _: &mut dyn FnMut(&mut Tensor)) {}
+    fn walk_mut(&mut self, _: &mut dyn FnMut(tallow_core::__macros::Leaf)) {}
 }
 
 fn elu(x: &Tensor, alpha: f64, rate: f64) -> Tensor {

@@ -86,7 +86,7 @@ mod tests {
             (|x| x.t().t().reshape([6]).reshape([2, 3]).exp(), "exp"),
             (|x| x.reshape([6]).reshape([3, 2]), "reshape"),
             (|x| Tensor::new(false).select(x.exp(), x.sin()), "sin"),
-            (|x| x * 0, "mul"),
+            (|x| x * 0.0, "mul"),
             (|x| x + 0, "add"),
             (|x| x - x.clone(), "sub"),
         ];
