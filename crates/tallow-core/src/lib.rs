@@ -23,6 +23,7 @@ mod graph;
 mod layer;
 mod ops;
 mod primitive;
+mod quantized;
 mod scalar;
 mod shape;
 mod tensor;
@@ -50,6 +51,7 @@ pub mod api {
     pub use crate::ops::{
         AttentionOptions, Ellipsis, Index, Key, MatrixNorm, NewAxis, Number, Operand, PadMode, Triangle,
     };
+    pub use crate::quantized::{QTensor, Weight};
     pub use crate::shape::IntoShape;
     pub use crate::tensor::Tensor;
     pub use crate::transform::{
@@ -59,6 +61,7 @@ pub mod api {
     pub use crate::tree::Tree;
     pub use half::{bf16, f16};
     pub use tallow_derive::Tree;
+    pub use tallow_kernels::quant::QType;
 }
 
 /// What the other Tallow crates need and users don't. It may change in any release.

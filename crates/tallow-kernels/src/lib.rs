@@ -16,6 +16,7 @@ pub mod gemm;
 pub mod map;
 pub mod pool;
 pub mod pooling;
+pub mod qgemm;
 pub mod quant;
 pub mod reduce;
 pub mod rows;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tallow_core::__macros::{Setting, Visitor};
 use tallow_core::internal::mark_as_weight;
-use tallow_core::{DType, Error, ErrorKind, LayerPath, Result, Tensor, Tree};
+use tallow_core::{DType, Error, ErrorKind, LayerPath, Result, Tensor, Tree, Weight};
 
 use crate::checks::{ensure, widened};
 use crate::weights::key_for;
@@ -103,6 +103,7 @@ impl Lora {
     }
 
     /// The model that `build` makes from `weights` with the adapter added into them. It runs at full speed.
+    /// A quantized layer keeps the adapter beside its weight instead.
     pub fn merge<M>(&self, weights: &Weights, build: impl FnOnce(&Weights) -> Result<M>) -> Result<M> {
         self.build(true, weights, build)
     }
@@ -180,15 +181,21 @@ impl Adapting {
         self.lora.tensors.get(path.as_str()).cloned().inspect(|_| _ = self.used().insert(path.to_string()))
     }
 
+    /// Whether the tensor is in a part that is trained in full, and so can't be quantized.
+    pub fn trains(&self, path: &LayerPath) -> bool {
+        !self.merges && self.lora.owns(path.as_str())
+    }
+
     pub fn freezes(&self, path: &LayerPath) -> bool {
         !self.merges && !self.lora.owns(path.as_str())
     }
 
     /// The weight and the adapter that the linear layer at `layer` should hold.
-    pub fn adapt(&self, weight: Tensor, layer: &LayerPath) -> Result<(Tensor, Option<Adapter>)> {
+    pub fn adapt(&self, stored: Weight, layer: &LayerPath) -> Result<(Weight, Option<Adapter>)> {
         if !self.lora.chooses(layer) {
-            return Ok((weight, None));
+            return Ok((stored, None));
         }
+        let weight = stored.to_tensor();
         let (rank, outputs, inputs) = (self.lora.rank, weight.dim(0).size()?, weight.dim(1).size()?);
         // Half types would round small updates away.
         let dtype = if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
@@ -199,11 +206,12 @@ impl Adapting {
         let down = factor(DOWN, [rank, inputs], Init::for_fan_in(inputs))?;
         let up = factor(UP, [outputs, rank], Init::ZEROS)?;
         let scale = self.lora.alpha / rank as f64;
-        if self.merges {
+        // Quantizing the sum again would round most of the adapter away.
+        if self.merges && stored.as_dense().is_some() {
             let merged = (widened(&weight) + up.matmul(&down) * scale).cast(weight.dtype());
-            return Ok((mark_as_weight(&merged), None));
+            return Ok((mark_as_weight(&merged).into(), None));
         }
-        Ok((weight, Some(Adapter { site: Site(layer.clone()), down, up, scale })))
+        Ok((stored, Some(Adapter { site: Site(layer.clone()), down, up, scale })))
     }
 
     fn factor(&self, path: &LayerPath, shape: [usize; 2], init: Init) -> Result<Tensor> {

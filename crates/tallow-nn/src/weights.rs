@@ -5,7 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use tallow_core::internal::mark_as_weight;
-use tallow_core::{DType, Device, Error, ErrorKind, IntoShape, Key, LayerPath, Result, Tensor, Tree};
+use tallow_core::{
+    DType, Device, Error, ErrorKind, IntoShape, Key, LayerPath, QTensor, QType, Result, Tensor, Tree, Weight,
+};
 
 use crate::Init;
 use crate::lora::Adapting;
@@ -34,9 +36,10 @@ type InitRule = Arc<dyn Fn(&str, &[usize]) -> Option<Init> + Send + Sync>;
 /// ```
 #[derive(Clone)]
 pub struct Weights {
-    tensors: Arc<BTreeMap<String, Tensor>>,
+    tensors: Arc<BTreeMap<String, Weight>>,
     path: LayerPath,
     dtype: Option<DType>,
+    qtype: Option<QType>,
     device: Device,
     /// The parts of the model that are initialised and not read, each with its seed.
     fresh: Vec<(LayerPath, u64)>,
@@ -47,11 +50,12 @@ pub struct Weights {
 
 impl Weights {
     /// A view of all these tensors, by their dotted names.
-    pub fn new(tensors: impl IntoIterator<Item = (String, Tensor)>) -> Weights {
+    pub fn new(tensors: impl IntoIterator<Item = (String, impl Into<Weight>)>) -> Weights {
         Weights {
-            tensors: Arc::new(tensors.into_iter().collect()),
+            tensors: Arc::new(tensors.into_iter().map(|(name, tensor)| (name, tensor.into())).collect()),
             path: LayerPath::default(),
             dtype: None,
+            qtype: None,
             device: Device::Cpu,
             fresh: Vec::new(),
             init_rules: Vec::new(),
@@ -61,14 +65,14 @@ impl Weights {
 
     /// A view of a model's own tensors, from which another can be built without copying them.
     pub fn from_tree(tree: &impl Tree) -> Weights {
-        Weights::new(tree.named_tensors().into_iter().map(|(name, tensor)| (name, tensor.clone())))
+        Weights::new(Weight::named_in(tree))
     }
 
     /// Weights that every layer initialises as PyTorch does.
     ///
     /// A tensor's values depend on the seed and its path, and not on what else the model holds.
     pub fn random(seed: u64) -> Weights {
-        Weights::new([]).with_fresh("", seed)
+        Weights::new(BTreeMap::<_, Weight>::new()).with_fresh("", seed)
     }
 
     /// Initialises the part called `name` as [`random`](Weights::random) does, whatever is stored for it.
@@ -108,10 +112,26 @@ impl Weights {
         Weights { path: self.path.join(name), ..self.clone() }
     }
 
-    /// Converts float tensors to `dtype` as they are handed out.
+    /// Converts float tensors to `dtype` as they are handed out. Quantized matrices stay as they are.
     #[must_use]
     pub fn with_dtype(self, dtype: DType) -> Weights {
         Weights { dtype: Some(dtype), ..self }
+    }
+
+    /// Quantizes the matrices of [`Linear`](crate::Linear) and [`Embedding`](crate::Embedding) layers as they are
+    /// handed out. One whose rows aren't whole blocks becomes `Q8_0`, or stays as it is if they aren't those either.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// # use tallow_nn::*;
+    /// let trained = Linear::new(256, 8, &Weights::random(0))?;
+    /// let small = Linear::new(256, 8, &Weights::from_tree(&trained).quantized(QType::Q4_K))?;
+    /// assert_eq!(small.weight().as_quantized().map(QTensor::qtype), Some(QType::Q4_K));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn quantized(self, qtype: QType) -> Weights {
+        Weights { qtype: Some(qtype), ..self }
     }
 
     /// Moves tensors to `device` as they are handed out.
@@ -131,37 +151,65 @@ impl Weights {
         self.seed_for(&path).is_none() && self.tensors.contains_key(path.as_str())
     }
 
-    /// The stored tensor called `name`, which must have the given shape.
+    /// The stored tensor called `name`, which must have the given shape. A quantized one is decoded.
     pub fn get(&self, name: &str, shape: impl IntoShape) -> Result<Tensor> {
-        self.provide(name, &Tensor::zeros(shape, DType::F32).shape()?, None)
+        self.dense(name, shape, None)
     }
 
     /// Like [`get`](Weights::get), but where the weights are fresh the tensor comes from `init`.
     pub fn get_or_init(&self, name: &str, shape: impl IntoShape, init: Init) -> Result<Tensor> {
-        self.provide(name, &Tensor::zeros(shape, DType::F32).shape()?, Some(init))
+        self.dense(name, shape, Some(init))
     }
 
-    fn provide(&self, name: &str, expected: &[usize], init: Option<Init>) -> Result<Tensor> {
+    /// Like [`get_or_init`](Weights::get_or_init), for a layer that can use a quantized matrix as it is.
+    pub fn matrix(&self, name: &str, shape: [usize; 2], init: Init) -> Result<Weight> {
         let path = self.path.join(name);
-        let (replacement, is_frozen) = match &self.adapting {
-            Some(adapting) => (adapting.replacement(&path), adapting.freezes(&path)),
-            None => (None, false),
-        };
-        let tensor = match (replacement, self.seed_for(&path)) {
-            (Some(tensor), _) => tensor,
-            (None, Some(seed)) => self.initialise(&path, expected, init, seed)?,
+        self.hand_out_matrix(self.find(&path, &shape, Some(init))?, &path)
+    }
+
+    fn dense(&self, name: &str, shape: impl IntoShape, init: Option<Init>) -> Result<Tensor> {
+        let path = self.path.join(name);
+        let found = self.find(&path, &Tensor::zeros(shape, DType::F32).shape()?, init)?;
+        Ok(self.hand_out(&found.to_tensor(), &path))
+    }
+
+    fn find(&self, path: &LayerPath, expected: &[usize], init: Option<Init>) -> Result<Weight> {
+        let replacement = self.adapting.as_ref().and_then(|adapting| adapting.replacement(path));
+        let weight = match (replacement, self.seed_for(path)) {
+            (Some(tensor), _) => tensor.into(),
+            (None, Some(seed)) => self.initialise(path, expected, init, seed)?.into(),
             (None, None) => {
                 self.tensors.get(path.as_str()).ok_or_else(|| self.missing(path.as_str()))?.clone()
             }
         };
-        let found = tensor.shape().map_err(|error| error.context(&path))?;
+        let found = weight.shape().map_err(|error| error.context(path))?;
         if found != expected {
             let message =
                 format!("the tensor `{path}` has shape {found:?}, but the model needs {expected:?}");
             return Err(Error::new(ErrorKind::Shape, message));
         }
+        Ok(weight)
+    }
+
+    fn hand_out(&self, tensor: &Tensor, path: &LayerPath) -> Tensor {
         let dtype = self.dtype.filter(|_| tensor.dtype().is_float()).unwrap_or(tensor.dtype());
-        Ok(mark_as_weight(&tensor.cast(dtype).to_device(self.device)).frozen(is_frozen))
+        let is_frozen = self.adapting.as_ref().is_some_and(|adapting| adapting.freezes(path));
+        mark_as_weight(&tensor.cast(dtype).to_device(self.device)).frozen(is_frozen)
+    }
+
+    fn hand_out_matrix(&self, matrix: Weight, path: &LayerPath) -> Result<Weight> {
+        let (width, stored) = (matrix.shape()?[1], matrix.as_quantized().map(QTensor::qtype));
+        let fitting =
+            |wanted| [wanted, QType::Q8_0].into_iter().find(|qtype| width.is_multiple_of(qtype.block_len()));
+        let is_trained = self.adapting.as_ref().is_some_and(|adapting| adapting.trains(path));
+        let matrix = match self.qtype.and_then(fitting) {
+            _ if is_trained => matrix.to_tensor().into(),
+            Some(qtype) if stored != Some(qtype) => {
+                QTensor::quantize(&matrix.to_tensor(), qtype).map_err(|error| error.context(path))?.into()
+            }
+            _ => matrix,
+        };
+        Ok(matrix.map_tensors(|stored| self.hand_out(stored, path)))
     }
 
     fn seed_for(&self, path: &LayerPath) -> Option<u64> {

@@ -52,7 +52,8 @@ fn main() -> Result<()> {
     println!("gradients of the hidden weight: {:?}", gradients.hidden.weight().shape()?);
 
     let whole = grad(|model| model.loss(&points, &labels), &model);
-    let gap = (gradients.hidden.weight().mean(0) - whole.hidden.weight()).abs().max(..);
+    let gap =
+        (gradients.hidden.weight().to_tensor().mean(0) - whole.hidden.weight().to_tensor()).abs().max(..);
     println!("their mean is the batch's gradient to within {:.0e}", gap.item::<f32>()?);
 
     let flat: Vec<_> = gradients.tensors().into_iter().map(|gradient| gradient.flatten(1..)).collect();

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tallow_kernels::gemm::Packed;
+use tallow_kernels::qgemm::{Blocks, PackedBlocks};
 
 use super::Layout;
 use super::arena::{self, Region};
@@ -41,7 +42,14 @@ pub(crate) struct Buffer {
     storage: Storage,
     length: usize,
     /// Set for a model's weights, which are multiplied by often enough to repay packing.
-    packed_forms: OnceLock<Box<Mutex<Vec<PackedForm>>>>,
+    packed_forms: OnceLock<Box<Mutex<PackedForms>>>,
+}
+
+#[derive(Default)]
+struct PackedForms {
+    floats: Vec<PackedForm>,
+    /// Each with the offset and the shape of its matrix.
+    blocks: Vec<([usize; 3], Arc<PackedBlocks>)>,
 }
 
 struct PackedForm {
@@ -130,7 +138,7 @@ impl Buffer {
     /// Packing costs more than one small product, so a first use that isn't `large` goes without: a
     /// program that runs a model once starts sooner.
     pub fn packed(&self, layout: &Layout, large: bool, pack: impl FnOnce() -> Packed) -> Option<Arc<Packed>> {
-        let mut forms = self.packed_forms.get()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let forms = &mut self.packed_forms.get()?.lock().unwrap_or_else(PoisonError::into_inner).floats;
         let index = forms.iter().position(|form| form.layout == *layout).unwrap_or(forms.len());
         if index == MAX_PACKED_FORMS {
             return None;
@@ -143,12 +151,35 @@ impl Buffer {
         }
         let packed = forms[index].packed.get_or_insert_with(|| {
             let packed = Arc::new(pack());
-            if let Storage::Shared(owner, start) = &self.storage {
-                owner.release(*start..start + self.length);
-            }
+            self.release(0..self.length);
             packed
         });
         Some(packed.clone())
+    }
+
+    /// The packed form of the quantized matrix at `offset`, which is kept with the buffer.
+    pub fn packed_blocks(&self, offset: usize, blocks: Blocks) -> Arc<PackedBlocks> {
+        let forms = self.packed_forms.get_or_init(Box::default);
+        let forms = &mut forms.lock().unwrap_or_else(PoisonError::into_inner).blocks;
+        let place = [offset, blocks.rows, blocks.cols];
+        if let Some((_, packed)) = forms.iter().find(|form| form.0 == place && form.1.kind() == blocks.kind) {
+            return packed.clone();
+        }
+        let release = |bytes: Range<usize>| self.release(offset + bytes.start..offset + bytes.end);
+        let packed = Arc::new(PackedBlocks::new(blocks, &release));
+        // Reading one piece maps its neighbours' pages again.
+        release(0..blocks.bytes.len());
+        if forms.len() < MAX_PACKED_FORMS {
+            forms.push((place, packed.clone()));
+        }
+        packed
+    }
+
+    /// Gives back the pages of these bytes if they are mapped, since a copy will be read from now on.
+    pub fn release(&self, bytes: Range<usize>) {
+        if let Storage::Shared(owner, start) = &self.storage {
+            owner.release(start + bytes.start..start + bytes.end);
+        }
     }
 }
 

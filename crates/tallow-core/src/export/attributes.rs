@@ -9,7 +9,7 @@ use crate::dim::Formula;
 use crate::primitive::spatial::{Pooling, Role, Slide};
 use crate::primitive::{Binary, Linalg, Reduction, Scan, Unary};
 use crate::shape::{PerAxis, Shape};
-use crate::{DType, Dim, Error, Result};
+use crate::{DType, Dim, Error, QType, Result};
 
 /// The size that each name stands for.
 pub(super) type Sizes<'a> = BTreeMap<&'a str, Dim>;
@@ -53,6 +53,7 @@ simple_attributes! {
     // As text, because JSON's numbers have no infinity, and its readers may round.
     f64, "a float as a string": |float| format!("{float:?}"), |json| json.as_str().and_then(|text| text.parse().ok());
     DType, "a dtype": |dtype| dtype.name(), |json| json.as_str().and_then(|name| name.parse().ok());
+    QType, "a quantized type": |qtype| qtype.name(), |json| json.as_str().and_then(QType::from_name);
     [u8; 8], "16 hexadecimal digits": |bytes| format!("{:016x}", u64::from_le_bytes(*bytes)),
         |json| json.as_str().and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(u64::to_le_bytes);
 }

@@ -5,7 +5,7 @@ use crate::error::ensure;
 use crate::primitive::Matmul;
 use crate::shape::Shape;
 use crate::tensor::op;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 impl Tensor {
     /// The matrix product, with NumPy's rules: axes before the last two are a batch and broadcast, and a
@@ -25,7 +25,10 @@ impl Tensor {
             let (columns, rows) = (a[a.len() - 1], b[b.len().saturating_sub(2)]);
             ensure!(columns.equals(rows)?, Shape, "{a} by {b}: inner sizes {columns} and {rows} differ");
             let dtype = self.dtype().promote(other.dtype());
-            let (left, right) = (self.cast(dtype), other.cast(dtype));
+            // A matrix of halves is widened as it is read, so that a model's weights stay half the size.
+            let stays_half = dtype == DType::F32 && other.dtype().is_half() && b.len() == 2;
+            let (left, right) =
+                (self.cast(dtype), if stays_half { other.clone() } else { other.cast(dtype) });
             match (a.len(), b.len()) {
                 (1, 1) => Ok(product(&left.unsqueeze(0), &right.unsqueeze(1))?.reshape(())),
                 (1, _) => Ok(product(&left.unsqueeze(0), &right)?.squeeze(-2)),

@@ -16,6 +16,7 @@ mod join;
 mod linalg;
 mod matmul;
 mod pullback;
+mod quantized;
 mod random;
 mod reduce;
 mod rules;
@@ -39,6 +40,7 @@ pub(crate) use join::{Concat, SliceUpdate};
 pub(crate) use linalg::Linalg;
 pub(crate) use matmul::Matmul;
 pub(crate) use pullback::Pullback;
+pub(crate) use quantized::Quantized;
 pub(crate) use random::{RandomBits, threefry};
 pub(crate) use reduce::{Reduce, Reduction, product_by_halves};
 pub(crate) use rules::{Batch, MultiRules, Rules, Tangents, Transposition};
@@ -122,6 +124,7 @@ families! {
         Gather,
         Scatter,
         Matmul,
+        Quantized,
         Spatial,
         Fused;
     {

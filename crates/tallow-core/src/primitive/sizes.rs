@@ -42,6 +42,7 @@ impl Primitive {
             | Self::Gather(_)
             | Self::Scatter(_)
             | Self::Matmul(_)
+            | Self::Quantized(_)
             | Self::Fused(_) => {}
         }
     }

@@ -13,6 +13,7 @@ mod printing;
 mod processes;
 mod programs;
 mod properties;
+mod quantized;
 mod random;
 mod spans;
 mod spatial;

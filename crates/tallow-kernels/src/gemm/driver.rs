@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
+use super::output::Output;
 use super::packed::pack_panels;
-use super::strip::{Output, Strip};
+use super::strip::Strip;
 use super::{Elements, Epilogue, Matrix, Rhs, with_block};
 use crate::block::{even_step, step, steps};
 use crate::memory::{Scratch, Shared};

@@ -7,6 +7,7 @@ mod column;
 pub(crate) mod deep;
 mod double;
 mod driver;
+pub(crate) mod output;
 mod packed;
 mod shallow;
 mod strip;
@@ -139,6 +140,10 @@ pub(crate) fn gemm_with<V: Simd>(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: 
 fn check(a: Matrix, [k, n]: [usize; 2], epilogue: &[Epilogue], out_len: usize) {
     assert_eq!(a.cols, k, "the inner sizes differ");
     assert_eq!(a.rows.checked_mul(n), Some(out_len), "the output is not [m, n]");
+    check_epilogue(epilogue, n, out_len);
+}
+
+pub(crate) fn check_epilogue(epilogue: &[Epilogue], n: usize, out_len: usize) {
     for step in epilogue {
         match step {
             Epilogue::Bias(bias) => assert_eq!(bias.len(), n, "the bias is not [n]"),

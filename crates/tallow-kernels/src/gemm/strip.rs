@@ -1,24 +1,12 @@
-//! One band of rows times one panel, tile by tile, with the epilogue.
+//! One band of rows times one panel, tile by tile.
 
 use std::ops::Range;
 
 use super::Epilogue;
+use super::output::Output;
 use crate::block::Block;
-use crate::map::{Source, Unary, unary_with};
-use crate::math::relu;
-use crate::memory::Shared;
 use crate::simd::{Element, Pair, Simd, Vector, enter, prefetch};
 use crate::tile::{self, Lookahead, with_rows};
-
-/// The row-major result, and how sums enter it.
-pub(super) struct Output<'a> {
-    pub start: Shared<f32>,
-    pub cols: usize,
-    /// Whether it holds the sums of earlier passes.
-    pub accumulate: bool,
-    /// Steps whose operands match the result's shape.
-    pub epilogue: &'a [Epilogue<'a>],
-}
 
 /// A part of the output that is at most a panel wide.
 pub(super) struct Strip<'a> {
@@ -83,11 +71,14 @@ impl Strip<'_> {
         unsafe {
             let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(ahead));
             if self.cols.len() == Pair::<V>::LANES {
-                self.finish(sums, offset, Pair::<V>::LANES);
+                self.output.finish(sums, self.first_row + row, self.cols.start, Pair::<V>::LANES);
             } else {
                 // Kept apart, so that the common case stays small and in registers.
                 let spilled = sums;
-                enter!(V, self.finish(spilled, offset, self.cols.len()));
+                enter!(
+                    V,
+                    self.output.finish(spilled, self.first_row + row, self.cols.start, self.cols.len())
+                );
             }
         }
     }
@@ -98,54 +89,5 @@ impl Strip<'_> {
         for row in 0..ROWS {
             prefetch(first.wrapping_add(row * self.output.cols + self.cols.len() - 1));
         }
-    }
-
-    /// Adds earlier passes' sums, applies the epilogue and stores the tile, which starts at `offset`.
-    #[inline(always)]
-    unsafe fn finish<V: Simd, const ROWS: usize>(
-        &self,
-        mut sums: [Pair<V>; ROWS],
-        offset: usize,
-        cols: usize,
-    ) {
-        let &Output { cols: stride, accumulate, epilogue, .. } = self.output;
-        let out = self.output.start.at(offset);
-        // SAFETY: the caller vouches for this tile of the output, and the epilogue's operands match it.
-        unsafe {
-            if accumulate {
-                add_rows(&mut sums, out, stride, cols);
-            }
-            for step in epilogue {
-                match *step {
-                    Epilogue::Bias(bias) => add_rows(&mut sums, bias.as_ptr().add(self.cols.start), 0, cols),
-                    Epilogue::Residual(residual) => {
-                        add_rows(&mut sums, residual.as_ptr().add(offset), stride, cols)
-                    }
-                    Epilogue::Activation(Unary::Relu) => {
-                        for sum in &mut sums {
-                            *sum = relu(*sum);
-                        }
-                    }
-                    Epilogue::Activation(op) => {
-                        let mut spilled = sums;
-                        unary_with::<V>(op, Source::Output, Vector::as_floats(&mut spilled));
-                        sums = spilled;
-                    }
-                }
-            }
-            for (row, sum) in sums.iter().enumerate() {
-                sum.store_partial(out.add(row * stride), cols);
-            }
-        }
-    }
-}
-
-/// # Safety
-/// `from` must be valid for reading `cols` elements in as many rows as `sums` has.
-#[inline(always)]
-unsafe fn add_rows<W: Vector>(sums: &mut [W], from: *const f32, stride: usize, cols: usize) {
-    for (row, sum) in sums.iter_mut().enumerate() {
-        // SAFETY: the caller vouches for this row.
-        *sum = *sum + unsafe { W::load_partial(from.add(row * stride), cols) };
     }
 }

@@ -5,11 +5,13 @@ mod codebook;
 mod decode;
 mod encode;
 mod kind;
+mod parts;
 mod search;
 
 pub use decode::decode;
 pub use encode::{can_encode, encode};
 pub use kind::QType;
+pub(crate) use parts::Parts;
 
 /// What the 16 codes of `IQ4_NL` and `IQ4_XS` stand for, before scaling.
 pub const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];

@@ -10,6 +10,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod element;
+pub(crate) mod integers;
 #[cfg(target_arch = "x86_64")]
 mod intrinsics;
 mod isa;

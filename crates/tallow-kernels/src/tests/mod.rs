@@ -6,6 +6,7 @@ mod chain;
 mod conv;
 mod gemm;
 mod map;
+mod qgemm;
 mod quant;
 mod rows;
 

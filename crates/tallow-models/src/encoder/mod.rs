@@ -86,7 +86,7 @@ impl Encoder {
         if let Some(bias) = &self.relative_attention_bias {
             // The bias depends only on j - i, so row i of the matrix is a window on one row of values.
             let by_distance =
-                bias.table().transpose(0, 1).take(&batch::distance_buckets(batch.ids.dim(0)), 1);
+                bias.table().to_tensor().transpose(0, 1).take(&batch::distance_buckets(batch.ids.dim(0)), 1);
             attention = attention.mask(&by_distance.unfold(1, batch.ids.dim(0), 1).flip(1));
         }
         self.layers.iter().fold(self.embeddings.forward(batch), |x, layer| layer.forward(&x, &attention))

@@ -1,15 +1,16 @@
 //! The lookup table from ids to vectors.
 
-use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{LayerPath, Result, Tensor, Tree, Weight, layer_span};
 
+use super::linear::times_transposed;
 use crate::checks::ensure;
 use crate::module::stateless_modules;
 use crate::{Init, Weights};
 
-/// A table with a vector for each id.
+/// A table with a vector for each id. It may be quantized, and then gives `f32`.
 #[derive(Tree, Clone, Debug)]
 pub struct Embedding {
-    weight: Tensor,
+    weight: Weight,
     #[tree(static)]
     padding_index: Option<usize>,
     path: LayerPath,
@@ -18,7 +19,7 @@ pub struct Embedding {
 impl Embedding {
     /// Takes the `[count, width]` table called `weight` from `weights`.
     pub fn new(count: usize, width: usize, weights: &Weights) -> Result<Embedding> {
-        let weight = weights.get_or_init("weight", [count, width], Init::Normal { mean: 0.0, std: 1.0 })?;
+        let weight = weights.matrix("weight", [count, width], Init::Normal { mean: 0.0, std: 1.0 })?;
         Ok(Embedding { weight, padding_index: None, path: weights.path() })
     }
 
@@ -31,15 +32,17 @@ impl Embedding {
     ) -> Result<Embedding> {
         ensure!(padding_index < count, Index, "the padding index {padding_index} is past a table of {count}");
         let Embedding { mut weight, path, .. } = Embedding::new(count, width, weights)?;
-        if !weights.contains("weight") {
+        if let Weight::Dense(table) = &mut weight
+            && !weights.contains("weight")
+        {
             let is_padding = Tensor::arange(count).eq(padding_index).unsqueeze(1);
-            weight = is_padding.select(0, &weight).frozen(weight.is_frozen());
+            *table = is_padding.select(0, &*table).frozen(table.is_frozen());
         }
         Ok(Embedding { weight, padding_index: Some(padding_index), path })
     }
 
     /// The `[count, width]` table.
-    pub fn table(&self) -> &Tensor {
+    pub fn table(&self) -> &Weight {
         &self.weight
     }
 
@@ -47,7 +50,17 @@ impl Embedding {
     #[track_caller]
     pub fn forward(&self, ids: &Tensor) -> Tensor {
         let _span = layer_span!("embedding", &self.path);
-        self.weight.embedding(ids, self.padding_index)
+        match self.weight.as_quantized() {
+            Some(quantized) => quantized.embedding(ids),
+            None => self.weight.to_tensor().embedding(ids, self.padding_index),
+        }
+    }
+
+    /// Maps `[.., width]` to a score for each id, as an output layer that shares the table does.
+    #[track_caller]
+    pub fn project(&self, x: &Tensor) -> Tensor {
+        let _span = layer_span!("linear", &self.path);
+        times_transposed(x, &self.weight, &self.path)
     }
 }
 

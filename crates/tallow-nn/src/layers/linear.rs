@@ -1,16 +1,17 @@
 //! Fully connected layers.
 
 use tallow_core::internal::op;
-use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{LayerPath, Result, Tensor, Tree, Weight, layer_span};
 
 use crate::lora::Adapter;
 use crate::module::stateless_modules;
 use crate::{Init, Weights};
 
-/// `x · weightᵀ + bias`, with `weight` as `[outputs, inputs]`. A [`Lora`](crate::Lora) can adapt it.
+/// `x · weightᵀ + bias`, with `weight` as `[outputs, inputs]`. The weight may be quantized, and a
+/// [`Lora`](crate::Lora) can adapt it.
 #[derive(Tree, Clone, Debug)]
 pub struct Linear {
-    weight: Tensor,
+    weight: Weight,
     bias: Option<Tensor>,
     #[tree(flatten)]
     adapter: Option<Adapter>,
@@ -34,7 +35,7 @@ impl Linear {
         bias: Option<Init>,
         weights: &Weights,
     ) -> Result<Linear> {
-        let weight = weights.get_or_init("weight", [outputs, inputs], Init::for_fan_in(inputs))?;
+        let weight = weights.matrix("weight", [outputs, inputs], Init::for_fan_in(inputs))?;
         let bias = bias.map(|init| weights.get_or_init("bias", [outputs], init)).transpose()?;
         let path = weights.path();
         let (weight, adapter) = match &weights.adapting {
@@ -45,7 +46,7 @@ impl Linear {
     }
 
     /// The `[outputs, inputs]` matrix, without an adapter's share.
-    pub fn weight(&self) -> &Tensor {
+    pub fn weight(&self) -> &Weight {
         &self.weight
     }
 
@@ -58,7 +59,7 @@ impl Linear {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         let _span = layer_span!("linear", &self.path);
-        let output = project(x, &self.weight, self.bias.as_ref());
+        let output = with_bias(times_transposed(x, &self.weight, &self.path), self.bias.as_ref());
         match &self.adapter {
             Some(adapter) => adapter.forward(x).cast(output.dtype()) + output,
             None => output,
@@ -104,7 +105,22 @@ stateless_modules!(Linear);
 
 #[track_caller]
 pub(super) fn project(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
-    let product = x.matmul(&weight.t());
+    with_bias(x.matmul(&weight.t()), bias)
+}
+
+#[track_caller]
+pub(super) fn times_transposed(x: &Tensor, weight: &Weight, path: &LayerPath) -> Tensor {
+    match weight.as_quantized() {
+        Some(quantized) => {
+            let _span = layer_span!("qmatmul", path);
+            quantized.project(x)
+        }
+        None => x.matmul(&weight.to_tensor().t()),
+    }
+}
+
+#[track_caller]
+fn with_bias(product: Tensor, bias: Option<&Tensor>) -> Tensor {
     match bias {
         Some(bias) => product + bias,
         None => product,

@@ -7,6 +7,7 @@ mod fused;
 mod gather;
 mod lanes;
 mod matmul;
+mod quantized;
 mod random;
 mod reduce;
 mod scan;
@@ -55,6 +56,7 @@ impl Backend for Cpu {
             Primitive::SliceUpdate(update) => scatter::slice_update(update, inputs),
             Primitive::Scatter(scatter) => scatter::scatter(*scatter, inputs),
             Primitive::Matmul(_) => matmul::matmul(inputs, kernel.epilogue, shape),
+            Primitive::Quantized(quantized) => quantized::run(*quantized, kernel, inputs),
             Primitive::Spatial(spatial) => spatial::run(spatial, kernel, inputs),
             Primitive::Fused(fused) => fused::run(fused, inputs),
         }

@@ -3,6 +3,7 @@
 //! It computes in `f64` and `i128`, rounds once, and copies even for views, so it shares no index
 //! arithmetic with the tuned back end.
 
+mod quantized;
 mod rows;
 mod spatial;
 
@@ -18,6 +19,9 @@ impl Backend for Reference {
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
         if let Primitive::Bitcast(_) = kernel.primitive {
             return Array::build(kernel.dtype, kernel.shape, |bytes| rows::copy_bytes(&inputs[0], bytes));
+        }
+        if let Primitive::Quantized(quantized) = kernel.primitive {
+            return quantized::run(*quantized, kernel, inputs);
         }
         let (mut outcome, size) = (Ok(()), kernel.dtype.size());
         let result = Array::build(kernel.dtype, kernel.shape, |bytes: &mut [u8]| {
@@ -48,7 +52,7 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
         Primitive::ArgSort(sort) => rows::argsort(*sort, &inputs[0], index),
         Primitive::Search(search) => rows::search(*search, inputs, index),
         Primitive::RandomBits(bits) => rows::random_bits(*bits, inputs, index),
-        Primitive::Bitcast(_) => unreachable!("a bitcast is copied whole"),
+        Primitive::Bitcast(_) | Primitive::Quantized(_) => unreachable!("these are computed whole"),
         Primitive::View(view) => inputs[0].get(&viewed_index(view, inputs[0].shape(), kernel.shape, index)?),
         Primitive::Concat(concat) => {
             let (mut part, mut position) = (0, index[concat.axis]);

@@ -5,7 +5,7 @@ use std::mem;
 use crate::backend::{Epilogue, Stage};
 use crate::graph::{Graph, Op, Step};
 use crate::primitive::spatial::{Role, Spatial};
-use crate::primitive::{Binary, Primitive};
+use crate::primitive::{Binary, Primitive, Quantized};
 use crate::shape::Spec;
 
 pub(super) fn fuse_epilogues(graph: &mut Graph) {
@@ -35,6 +35,7 @@ pub(super) fn fuse_epilogues(graph: &mut Graph) {
 fn is_product(step: &Step) -> bool {
     match &step.op {
         Op::One(Primitive::Spatial(Spatial::Conv(conv))) => conv.gives != Role::Weight,
+        Op::One(Primitive::Quantized(quantized)) => matches!(quantized, Quantized::Project(_)),
         op => matches!(op, Op::One(Primitive::Matmul(_)) | Op::Product(_)),
     }
 }

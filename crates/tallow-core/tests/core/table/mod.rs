@@ -40,6 +40,7 @@ groups! {
     ordering,
     patterns,
     products,
+    quantized,
     spatial,
     updates,
 }

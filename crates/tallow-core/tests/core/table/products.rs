@@ -2,6 +2,7 @@ use tallow::{AttentionOptions, Tensor};
 
 rows! {
     "matmul" => |a, b| a.matmul(b),
+    "matmul_by_halves" => |a, b| a.matmul(b),
     "dense_block" => |x, weight, bias| (x.matmul(&weight.t()) + bias).gelu() + x,
     "softmax" => |x| (x.softmax(-1), x.softmax(0)),
     "log_softmax" => |x| (x.log_softmax(-1), x.log_softmax(0)),

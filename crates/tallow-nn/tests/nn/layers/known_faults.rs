@@ -59,7 +59,7 @@ fn memory_is_flat_over_forward_passes_of_a_trainable_layer() {
         let (layer, x) =
             (Linear::new(64, 64, &Weights::random(0)).unwrap(), Tensor::ones([1, 64], DType::F32));
         let passes = |count| (0..count).for_each(|_| layer.forward(&x).eval().unwrap());
-        grad(|layer| layer.forward(&x).sum(..), &layer).weight().eval().unwrap();
+        grad(|layer| layer.forward(&x).sum(..), &layer).weight().to_tensor().eval().unwrap();
         passes(1_000);
         let before = peak_kilobytes();
         passes(100_000);

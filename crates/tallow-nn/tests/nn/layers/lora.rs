@@ -50,8 +50,10 @@ fn an_adapter_starts_neutral_trains_alone_and_merges() {
     assert_eq!(values(&lora.apply(&weights, Model::new).unwrap().output()), values(&model.output()));
     let merged = lora.merge(&weights, Model::new).unwrap();
     assert_close("merged", &merged.output(), &model.output());
-    assert_ne!(values(merged.body.weight()), values(base.body.weight()));
-    assert!(by_name(&merged).keys().eq(by_name(&base).keys()) && !merged.body.weight().is_frozen());
+    assert_ne!(values(&merged.body.weight().to_tensor()), values(&base.body.weight().to_tensor()));
+    assert!(
+        by_name(&merged).keys().eq(by_name(&base).keys()) && !merged.body.weight().to_tensor().is_frozen()
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod known_faults;
 mod lora;
 mod losses;
 mod modes;
+mod quantized;
 mod values;
 mod weights;
 

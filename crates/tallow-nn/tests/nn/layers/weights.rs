@@ -37,7 +37,7 @@ fn layers_start_as_in_pytorch() {
     check_fresh("encoder_layer", |w| TransformerEncoderLayer::new(&options, w));
     check_fresh("transformer", |w| Transformer::new(1, 0, &options, w));
     let padded = Embedding::with_padding(2, 1, 1, &Weights::random(0)).unwrap();
-    assert_eq!(values(&padded.table().eq(0)), [0.0, 1.0]);
+    assert_eq!(values(&padded.table().to_tensor().eq(0)), [0.0, 1.0]);
 }
 
 #[test]
@@ -74,9 +74,9 @@ fn structured_initialisers_have_their_structure() {
 
 #[test]
 fn fresh_values_depend_on_the_seed_and_the_path_alone() {
-    let weight = |weights: &Weights| values(Linear::new(3, 2, weights).unwrap().weight());
+    let weight = |weights: &Weights| values(&Linear::new(3, 2, weights).unwrap().weight().to_tensor());
     let first = weight(&Weights::random(1).at("a").at("b"));
-    assert_eq!(first, weight(&Weights::new([]).with_fresh("a", 1).at("a.b")));
+    assert_eq!(first, weight(&Weights::random(0).with_fresh("a", 1).at("a.b")));
     assert_ne!(first, weight(&Weights::random(2).at("a.b")));
     assert_ne!(first, weight(&Weights::random(1).at("a.c")));
 }
@@ -86,8 +86,11 @@ fn a_fresh_head_replaces_only_its_own_tensors() {
     let stored =
         ["head.weight", "header.weight"].map(|name| (name.to_string(), Tensor::ones([2, 2], DType::F32)));
     let weights = Weights::new(stored).with_fresh("head", 0).with_dtype(DType::BF16);
-    assert_eq!(Linear::new(2, 5, &weights.at("head")).unwrap().weight().dtype(), DType::BF16);
-    assert_eq!(values(Linear::without_bias(2, 2, &weights.at("header")).unwrap().weight()), [1.0; 4]);
+    assert_eq!(Linear::new(2, 5, &weights.at("head")).unwrap().weight().to_tensor().dtype(), DType::BF16);
+    assert_eq!(
+        values(&Linear::without_bias(2, 2, &weights.at("header")).unwrap().weight().to_tensor()),
+        [1.0; 4]
+    );
     assert!(
         Linear::new(2, 2, &weights.at("header")).unwrap_err().message().contains("`header.bias` is missing")
     );
