@@ -10,6 +10,7 @@ extern crate tallow_core as tallow;
 
 mod activation;
 mod checkpoint;
+mod decoder;
 mod download;
 mod encoder;
 mod json;
@@ -20,6 +21,7 @@ mod sentence;
 mod tasks;
 mod tokenizer;
 
+pub use decoder::{Decoder, DecoderCache, DecoderConfig, DecoderOptions, DecoderRunner};
 pub use download::download;
 pub use encoder::{Encoder, EncoderConfig, TokenBatch};
 pub use peft::{load_lora, save_lora};

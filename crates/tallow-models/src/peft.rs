@@ -19,13 +19,12 @@ const WEIGHTS: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model.";
 
 /// Settings that make an adapter compute something else, or adapt another base than the one it names.
-const VARIANTS: [&str; 12] = [
+const VARIANTS: [&str; 11] = [
     "use_dora",
     "use_qalora",
     "use_bdlora",
     "rank_pattern",
     "alpha_pattern",
-    "fan_in_fan_out",
     "bias",
     "lora_bias",
     "layer_replication",

@@ -1,78 +1,140 @@
 //! Ways to tell attention where a token stands. Positions and angles are never held in a half type.
 
+use std::sync::Arc;
+
 use tallow_core::internal::op;
 use tallow_core::{DType, Dim, Tensor, Tree};
 
 use crate::checks::{ensure, in_full_precision, widened};
 use crate::module::{pathless_span, stateless_modules};
 
-/// `width / 2` angles for each position, which turn ever more slowly, and where their two parts go.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// `width / 2` angles for each position, and where their two parts go.
+#[derive(Clone, Debug, PartialEq)]
 struct Waves {
     width: usize,
-    base: f64,
-    is_interleaved: bool,
+    frequencies: Frequencies,
+    pairing: Pairing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Frequencies {
+    /// Falling powers of a base.
+    Geometric(f64),
+    Given(Arc<[f64]>),
 }
 
 impl Waves {
     fn new(width: usize) -> Waves {
-        Waves { width, base: 10_000.0, is_interleaved: false }
+        Waves { width, frequencies: Frequencies::Geometric(10_000.0), pairing: Pairing::Halves }
     }
 
-    fn angles(self, positions: &Tensor) -> tallow_core::Result<Tensor> {
-        let Waves { width, base, .. } = self;
+    fn with_base(self, base: f64) -> Waves {
+        Waves { frequencies: Frequencies::Geometric(base), ..self }
+    }
+
+    fn interleaved(self, is_interleaved: bool) -> Waves {
+        Waves { pairing: if is_interleaved { Pairing::Neighbours } else { Pairing::Halves }, ..self }
+    }
+
+    fn angles(&self, positions: &Tensor) -> tallow_core::Result<Tensor> {
+        let width = self.width;
         ensure!(width.is_multiple_of(2), InvalidInput, "a width of {width} doesn't split into pairs");
-        let frequencies = (0..width).step_by(2).map(|index| base.powf(-(index as f64) / width as f64));
-        Ok(positions.unsqueeze(-1)
-            * Tensor::from_vec(frequencies.collect(), [width / 2]).cast(positions.dtype()))
+        let frequencies = match &self.frequencies {
+            Frequencies::Geometric(base) => {
+                (0..width).step_by(2).map(|index| base.powf(-(index as f64) / width as f64)).collect()
+            }
+            Frequencies::Given(frequencies) => frequencies.to_vec(),
+        };
+        Ok(positions.unsqueeze(-1) * Tensor::from_vec(frequencies, [width / 2]).cast(positions.dtype()))
     }
+}
 
+/// Which features of the last axis make a pair.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Pairing {
+    Halves,
+    Neighbours,
+}
+
+impl Pairing {
     /// Where a pair lies once the last axis is split in two.
-    fn pair_axis(self) -> isize {
-        if self.is_interleaved { -1 } else { -2 }
+    fn axis(self) -> isize {
+        if self == Pairing::Neighbours { -1 } else { -2 }
     }
 
     fn split(self, x: &Tensor) -> [Tensor; 2] {
-        let half = self.width / 2;
-        let pairs = x.unflatten(-1, if self.is_interleaved { [half, 2] } else { [2, half] });
-        [0, 1].map(|part| pairs.get(self.pair_axis(), part))
+        let (half, two) = (x.dim(-1) / 2, Dim::from(2));
+        let pairs = x.unflatten(-1, if self == Pairing::Neighbours { [half, two] } else { [two, half] });
+        [0, 1].map(|part| pairs.get(self.axis(), part))
     }
 
     fn join(self, parts: [Tensor; 2]) -> Tensor {
-        Tensor::stack(&parts, self.pair_axis()).flatten([-2, -1])
+        Tensor::stack(&parts, self.axis()).flatten([-2, -1])
     }
 }
 
 /// Rotary position embedding: turns pairs of features of `[.., positions, depth]` by angles that grow with
 /// the position.
-#[derive(Tree, Clone, Copy, Debug)]
+#[derive(Tree, Clone, Debug)]
 #[must_use]
 pub struct Rope {
     #[tree(static)]
     waves: Waves,
     #[tree(static)]
     scale: f64,
+    #[tree(static)]
+    magnitude: f64,
 }
 
 impl Rope {
     /// Turns the first `width` features, pairing feature `i` with `i + width / 2` as Llama does.
     pub fn new(width: usize) -> Rope {
-        Rope { waves: Waves::new(width), scale: 1.0 }
+        Rope { waves: Waves::new(width), scale: 1.0, magnitude: 1.0 }
+    }
+
+    /// Turns pair `i` by `frequencies[i]` radians for each position, as scalings for long contexts need.
+    pub fn from_frequencies(frequencies: impl IntoIterator<Item = f64>) -> Rope {
+        let given: Arc<[f64]> = frequencies.into_iter().collect();
+        let rope = Rope::new(2 * given.len());
+        Rope { waves: Waves { frequencies: Frequencies::Given(given), ..rope.waves }, ..rope }
     }
 
     /// Pair `i` turns by `base^(-2i / width)` for each position. The default is 10,000.
     pub fn base(self, base: f64) -> Rope {
-        Rope { waves: Waves { base, ..self.waves }, ..self }
+        Rope { waves: self.waves.with_base(base), ..self }
     }
 
     /// Pairs neighbouring features instead, as GPT-J does.
     pub fn interleaved(self, is_interleaved: bool) -> Rope {
-        Rope { waves: Waves { is_interleaved, ..self.waves }, ..self }
+        Rope { waves: self.waves.interleaved(is_interleaved), ..self }
     }
 
     /// Multiplies the positions by `scale`.
     pub fn scale(self, scale: f64) -> Rope {
         Rope { scale, ..self }
+    }
+
+    /// Multiplies the turned features by `magnitude`, as YaRN does.
+    pub fn magnitude(self, magnitude: f64) -> Rope {
+        Rope { magnitude, ..self }
+    }
+
+    /// The turns at integer or float `positions`, to apply in every layer of a forward pass.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// # use tallow_nn::*;
+    /// let rotation = Rope::new(8).at(&Tensor::new([5, 6, 0]));
+    /// let queries = Tensor::ones([1, 4, 3, 8], DType::F32);
+    /// assert_eq!(rotation.apply(&queries).shape()?, [1, 4, 3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn at(&self, positions: &Tensor) -> Rotation {
+        let _span = pathless_span!("rope");
+        let angles = op("rope", || self.waves.angles(&(widened(positions) * self.scale)));
+        let (cos, sin) = (angles.cos() * self.magnitude, angles.sin() * self.magnitude);
+        Rotation { cos, sin, pairing: self.waves.pairing }
     }
 
     /// Turns `x`, whose first position is 0.
@@ -84,17 +146,36 @@ impl Rope {
     /// Turns `x`, whose first position is `offset`.
     #[track_caller]
     pub fn forward_at(&self, x: &Tensor, offset: impl Into<Dim>) -> Tensor {
-        let _span = pathless_span!("rope");
         op("rope", || {
-            let (width, depth) = (self.waves.width, x.dim(-1).size()?);
-            ensure!(width <= depth, Shape, "{width} features can't be turned in a depth of {depth}");
             let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-            let angles =
-                self.waves.angles(&((Tensor::arange(x.dim(-2)) + offset.into()).cast(dtype) * self.scale))?;
-            let (sin, cos) = (angles.sin(), angles.cos());
+            Ok(self.at(&(Tensor::arange(x.dim(-2)) + offset.into()).cast(dtype)).apply(x))
+        })
+    }
+}
+
+/// The cosines and sines of a [`Rope`] at some positions. Made by [`Rope::at`].
+#[derive(Tree, Clone, Debug)]
+#[must_use]
+pub struct Rotation {
+    /// `[.., positions, pairs]`, as is `sin`.
+    cos: Tensor,
+    sin: Tensor,
+    #[tree(static)]
+    pairing: Pairing,
+}
+
+impl Rotation {
+    /// Turns `x`, which is `[.., positions, depth]`. The positions' shape broadcasts with all but its depth.
+    #[track_caller]
+    pub fn apply(&self, x: &Tensor) -> Tensor {
+        let _span = pathless_span!("rope");
+        let Rotation { cos, sin, pairing } = self;
+        op("rope", || {
+            let (width, depth) = (2 * cos.dim(-1).size()?, x.dim(-1).size()?);
+            ensure!(width <= depth, Shape, "{width} features can't be turned in a depth of {depth}");
             let turned = in_full_precision(&x.narrow(-1, 0, width), |x| {
-                let [a, b] = self.waves.split(x);
-                self.waves.join([&a * &cos - &b * &sin, a * sin + b * cos])
+                let [a, b] = pairing.split(x);
+                pairing.join([&a * cos - &b * sin, a * sin + b * cos])
             });
             Ok(if width == depth {
                 turned
@@ -106,7 +187,7 @@ impl Rope {
 }
 
 /// Maps positions of any shape to `[.., width]`: their sines at `width / 2` frequencies, then their cosines.
-#[derive(Tree, Clone, Copy, Debug)]
+#[derive(Tree, Clone, Debug)]
 #[must_use]
 pub struct SinusoidalPositionalEncoding(#[tree(static)] Waves);
 
@@ -118,12 +199,12 @@ impl SinusoidalPositionalEncoding {
 
     /// Frequency `i` is `base^(-2i / width)`. The default is 10,000.
     pub fn base(self, base: f64) -> Self {
-        Self(Waves { base, ..self.0 })
+        Self(self.0.with_base(base))
     }
 
     /// Puts each cosine right after its sine instead.
     pub fn interleaved(self, is_interleaved: bool) -> Self {
-        Self(Waves { is_interleaved, ..self.0 })
+        Self(self.0.interleaved(is_interleaved))
     }
 
     /// The encoding of integer or float `positions`, as `f32` unless they are `f64`.
@@ -131,7 +212,7 @@ impl SinusoidalPositionalEncoding {
     pub fn forward(&self, positions: &Tensor) -> Tensor {
         let _span = pathless_span!("sinusoidal");
         op("sinusoidal", || {
-            self.0.angles(&widened(positions)).map(|angles| self.0.join([angles.sin(), angles.cos()]))
+            self.0.angles(&widened(positions)).map(|angles| self.0.pairing.join([angles.sin(), angles.cos()]))
         })
     }
 }

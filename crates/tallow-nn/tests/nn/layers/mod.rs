@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod known_faults;
+mod kv_cache;
 mod lora;
 mod losses;
 mod modes;

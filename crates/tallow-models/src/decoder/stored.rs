@@ -1,0 +1,184 @@
+//! A decoder as its files hold it, and the choices made in loading it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tallow_core::{DType, Error, ErrorKind, QType, Result, Tree, Weight};
+use tallow_io::{ModelFiles, ModelSource};
+use tallow_nn::{Lora, Weights};
+
+use super::family::Family;
+use super::{Decoder, DecoderConfig};
+use crate::json::{damaged, unsupported};
+use crate::load_lora;
+
+pub(super) const HEAD: &str = "lm_head.weight";
+
+/// How [`Decoder::load_with`] loads a model.
+///
+/// ```
+/// # use tallow_core::*;
+/// # use tallow_models::*;
+/// let options = DecoderOptions::new().quantized(QType::Q8_0).adapter("my-adapter");
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DecoderOptions {
+    matrices: Matrices,
+    adapter: Option<Adapter>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Matrices {
+    #[default]
+    AsStored,
+    Dense(DType),
+    Quantized(QType),
+}
+
+#[derive(Clone, Debug)]
+enum Adapter {
+    Saved(ModelSource),
+    Given(Lora),
+}
+
+impl DecoderOptions {
+    /// The matrices as they are stored, and no adapter.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Converts the matrices, quantized ones too, to `F32`, `F16` or `BF16`.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { matrices: Matrices::Dense(dtype), ..self }
+    }
+
+    /// Quantizes the matrices instead, as [`Weights::quantized`] does.
+    pub fn quantized(self, qtype: QType) -> Self {
+        Self { matrices: Matrices::Quantized(qtype), ..self }
+    }
+
+    /// Applies the LoRA adapter that PEFT or [`save_lora`](crate::save_lora) saved in a folder or on the hub.
+    pub fn adapter(self, source: impl Into<ModelSource>) -> Self {
+        Self { adapter: Some(Adapter::Saved(source.into())), ..self }
+    }
+
+    /// Applies `lora` instead, which may be a fresh one to train. All else is frozen.
+    pub fn lora(self, lora: Lora) -> Self {
+        Self { adapter: Some(Adapter::Given(lora)), ..self }
+    }
+}
+
+/// A configuration, and tensors that have the names and shapes that [`Decoder::new`] asks for.
+#[derive(Clone)]
+pub(crate) struct StoredDecoder {
+    /// What errors call the model.
+    pub(super) name: String,
+    pub(super) config: DecoderConfig,
+    pub(super) tensors: BTreeMap<String, Weight>,
+}
+
+impl StoredDecoder {
+    pub fn read(files: &ModelFiles) -> Result<Self> {
+        let config = DecoderConfig::load(files)?;
+        let mut tensors = BTreeMap::new();
+        for (stored_name, tensor) in files.tensors("")? {
+            let Some(name) = name_in_decoder(config.family, &stored_name) else { continue };
+            let is_transposed = config.family == Family::Gpt2 && name.contains(".c_") && tensor.rank() == 2;
+            tensors.insert(name, if is_transposed { tensor.t() } else { tensor }.into());
+        }
+        let mut stored = Self { name: files.to_string(), config, tensors };
+        // A file may hold a tied matrix under either of its names, or under both.
+        if stored.config.is_tied
+            && let Some(head) = stored.tensors.remove(HEAD)
+        {
+            stored.tensors.entry(stored.embeddings_name()).or_insert(head);
+        }
+        Ok(stored)
+    }
+
+    pub fn build(mut self, options: &DecoderOptions) -> Result<Decoder> {
+        let lora = match &options.adapter {
+            Some(Adapter::Saved(source)) => Some(self.fit_to(load_lora(source.clone())?)),
+            Some(Adapter::Given(lora)) => Some(self.fit_to(lora.clone())),
+            None => None,
+        };
+        let weights = self.weights(options.matrices)?;
+        let build = |weights: &Weights| Decoder::new(&self.config, weights);
+        // Adding an adapter into half-precision or quantized matrices would round much of it away.
+        let decoder = lora.map_or_else(|| build(&weights), |lora| lora.apply(&weights, build));
+        let decoder = decoder.map_err(|error| error.context(&self.name))?;
+        self.expect_no_leftovers(&decoder).map(|()| decoder)
+    }
+
+    pub(super) fn embeddings_name(&self) -> String {
+        let names = self.config.family.names();
+        format!("{}.{}.weight", names.body, names.tokens)
+    }
+
+    /// Gives `lora` the decoder's names, and the decoder what `lora` needs.
+    fn fit_to(&mut self, lora: Lora) -> Lora {
+        let renamed = |(name, tensor): (&String, &_)| {
+            name_in_decoder(self.config.family, name).map(|name| (name, Clone::clone(tensor)))
+        };
+        let tensors: BTreeMap<_, _> = lora.tensors().iter().filter_map(renamed).collect();
+        let changes_head = tensors.keys().any(|name| name.starts_with("lm_head."));
+        if changes_head && let Some(embeddings) = self.tensors.get(&self.embeddings_name()).cloned() {
+            self.tensors.entry(HEAD.into()).or_insert(embeddings);
+            self.config.is_tied = false;
+        }
+        lora.with_tensors(tensors)
+    }
+
+    fn weights(&self, matrices: Matrices) -> Result<Weights> {
+        const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+        if let Matrices::Dense(dtype) = matrices
+            && !FLOATS.contains(&dtype)
+        {
+            let cause = format!("a decoder's matrices can be f32, f16, bf16 or quantized, but not {dtype}");
+            return Err(Error::new(ErrorKind::DType, cause));
+        }
+        let converted = |(name, weight): (&String, &Weight)| {
+            let dtype = match (weight.as_dense().map(|tensor| tensor.dtype()), matrices) {
+                (Some(stored), _) if !stored.is_float() => {
+                    return Err(unsupported(
+                        &self.name,
+                        format!("the tensor `{name}` is {stored}, not a float"),
+                    ));
+                }
+                _ if weight.shape()?.len() < 2 => DType::F32,
+                (_, Matrices::Dense(dtype)) => dtype,
+                (Some(DType::F64), _) => DType::F32,
+                _ => return Ok((name.clone(), weight.clone())),
+            };
+            Ok((name.clone(), weight.to_tensor().cast(dtype).into()))
+        };
+        let weights = Weights::new(self.tensors.iter().map(converted).collect::<Result<Vec<_>>>()?);
+        Ok(if let Matrices::Quantized(qtype) = matrices { weights.quantized(qtype) } else { weights })
+    }
+
+    /// A layer or a bias that the configuration doesn't know of would silently be left out.
+    fn expect_no_leftovers(&self, decoder: &Decoder) -> Result<()> {
+        let names = self.config.family.names();
+        let blocks = format!("{}.{}.", names.body, names.blocks);
+        let used: BTreeSet<_> = decoder.named_tensors().into_iter().map(|(name, _)| name).collect();
+        match self.tensors.keys().find(|name| name.starts_with(&blocks) && !used.contains(*name)) {
+            Some(name) => {
+                Err(damaged(&self.name, format!("the configuration has no place for the tensor `{name}`")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// What the decoder calls a checkpoint's tensor, unless it is a buffer or belongs to a model of images.
+///
+/// A checkpoint may hold the body without its prefix, or the whole decoder inside a multimodal model.
+fn name_in_decoder(family: Family, stored: &str) -> Option<String> {
+    let is_buffer = [".attn.bias", ".masked_bias", ".inv_freq"].iter().any(|end| stored.ends_with(end));
+    let is_visual = stored.split('.').any(|part| ["vision_tower", "multi_modal_projector"].contains(&part));
+    let body = family.names().body;
+    let wrappers = [body, "model", "language_model"];
+    let name = stored.split('.').skip_while(|part| wrappers.contains(part)).collect::<Vec<_>>().join(".");
+    (!is_buffer && !is_visual)
+        .then(|| if name.starts_with("lm_head.") { name } else { format!("{body}.{name}") })
+}
