@@ -15,6 +15,7 @@ use crate::{FileBytes, read_safetensors};
 #[derive(Debug)]
 pub struct ModelFiles {
     store: Store,
+    main_file: Option<String>,
     opened: Mutex<Vec<(String, FileBytes)>>,
 }
 
@@ -34,12 +35,17 @@ pub(crate) enum Need {
 }
 
 impl ModelFiles {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, opened: Mutex::default() }
+    pub(crate) fn new(store: Store, main_file: Option<String>) -> Self {
+        Self { store, main_file, opened: Mutex::default() }
     }
 
     pub(crate) fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// The file that holds the model, if the source names one or has nothing but one GGUF file.
+    pub fn main_file(&self) -> Option<&str> {
+        self.main_file.as_deref()
     }
 
     /// The file `name`, which the model must have.
@@ -76,6 +82,7 @@ impl ModelFiles {
     /// The folder that holds the files: for a hub model, its snapshot in the cache.
     pub fn folder(&self) -> Option<PathBuf> {
         match &self.store {
+            Store::Folder(folder) if folder.as_os_str().is_empty() => Some(".".into()),
             Store::Folder(folder) => Some(folder.clone()),
             Store::Memory(_) => None,
             #[cfg(feature = "hub")]
@@ -85,7 +92,9 @@ impl ModelFiles {
 
     #[cfg_attr(not(feature = "hub"), expect(unused_variables))]
     fn open(&self, name: &str, need: Need) -> Result<Option<FileBytes>> {
-        if !stays_inside(name) {
+        // A local file that the user named is theirs to name as they like.
+        let is_chosen = matches!(self.store, Store::Folder(_)) && self.main_file() == Some(name);
+        if !is_chosen && !stays_inside(name) {
             let cause = format!("{self}: the file name {name:?} leads out of the model's folder");
             return Err(Error::new(ErrorKind::Format, cause));
         }
@@ -119,6 +128,7 @@ impl ModelFiles {
 impl fmt::Display for ModelFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.store {
+            Store::Folder(folder) if let Some(name) = &self.main_file => folder.join(name).display().fmt(f),
             Store::Folder(folder) => folder.display().fmt(f),
             Store::Memory(_) => f.write_str("model in memory"),
             #[cfg(feature = "hub")]

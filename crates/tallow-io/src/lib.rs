@@ -2,17 +2,21 @@
 
 mod atomic;
 mod bytes;
+mod elements;
 mod files;
+mod gguf;
 mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod npy;
+mod parse;
 mod safetensors;
 mod source;
 
 pub use atomic::AtomicFile;
 pub use bytes::FileBytes;
 pub use files::ModelFiles;
+pub use gguf::{Gguf, GgufArray, GgufValue};
 pub use graph::{load_graph, read_graph, save_graph};
 #[cfg(feature = "hub")]
 pub use hub::{Hub, Progress};

@@ -49,11 +49,7 @@ fn a_wrong_index_is_refused() {
 #[test]
 fn a_missing_folder_or_file_is_named() {
     assert_fails(ModelSource::from("./no/such").open(), ErrorKind::NotFound, &["./no/such"]);
-    assert_fails(
-        ModelSource::from(fixture("matrix.npy")).open(),
-        ErrorKind::InvalidInput,
-        &["name the folder"],
-    );
+    assert_fails(ModelSource::from("none.gguf").open(), ErrorKind::NotFound, &["none.gguf"]);
     let files = ModelSource::from(fixture("")).open().unwrap();
     assert!(files.find("config.json").unwrap().is_none());
     assert_fails(files.tensors(""), ErrorKind::NotFound, &["fixtures", "has no model.safetensors"]);
