@@ -15,6 +15,8 @@ use tallow_core::{DType, Error, ErrorKind, Result, Tensor};
 pub struct FileBytes {
     name: String,
     owner: Arc<dyn SharedBytes>,
+    /// All of the owner's bytes, except in a member of an archive.
+    range: Range<usize>,
 }
 
 impl FileBytes {
@@ -30,12 +32,16 @@ impl FileBytes {
         // SAFETY: the mapping is read-only, and Tallow and the hub's clients replace files by renaming,
         // which leaves it intact. Other writers are ruled out by this function's contract.
         let mapping = unsafe { Mmap::map(&file) }.map_err(failed)?;
-        Ok(Self { name: path.display().to_string(), owner: Arc::new(Mapped(mapping)) })
+        Ok(Self::owned_by(path.display().to_string(), Arc::new(Mapped(mapping))))
     }
 
     /// Wraps bytes that are already in memory, such as those of `include_bytes!`, without copying them.
     pub fn new(name: impl Into<String>, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { name: name.into(), owner: Arc::new(InMemory(bytes)) }
+        Self::owned_by(name.into(), Arc::new(InMemory(bytes)))
+    }
+
+    fn owned_by(name: String, owner: Arc<dyn SharedBytes>) -> Self {
+        Self { name, range: 0..owner.bytes().len(), owner }
     }
 
     /// The file's path, or the name that it was given.
@@ -53,19 +59,51 @@ impl FileBytes {
         Ok(text.trim_start_matches('\u{feff}'))
     }
 
-    pub(crate) fn tensor(&self, range: Range<usize>, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        tensor_from_shared(self.owner.clone(), range, dtype, shape)
+    /// Some of the bytes, which the caller has checked are there.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        Self { range: self.range.start + range.start..self.range.start + range.end, ..self.clone() }
+    }
+
+    /// The bytes as a tensor, which shares them if they are aligned.
+    pub(crate) fn tensor(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        tensor_from_shared(self.owner.clone(), self.range.clone(), dtype, shape)
+    }
+
+    /// Like [`tensor`](Self::tensor), for elements of either byte order.
+    pub(crate) fn elements(&self, dtype: DType, shape: &[usize], is_big_endian: bool) -> Result<Tensor> {
+        if !is_big_endian {
+            return self.tensor(dtype, shape);
+        }
+        let (mut swapped, word) =
+            (self.to_vec(), if dtype.is_complex() { dtype.size() / 2 } else { dtype.size() });
+        swapped.chunks_mut(word).for_each(<[u8]>::reverse);
+        self.owner.release(self.range.clone());
+        Self::new(self.name(), swapped).tensor(dtype, shape)
+    }
+
+    /// The CRC-32. Mapped pages are given back as it goes, so checking a file doesn't load it.
+    pub(crate) fn checksum(&self) -> u32 {
+        const PIECE: usize = 16 << 20;
+        let mut sum = crc32fast::Hasher::new();
+        for (start, piece) in self.range.clone().step_by(PIECE).zip(self.chunks(PIECE)) {
+            sum.update(piece);
+            self.owner.release(start..start + piece.len());
+        }
+        sum.finalize()
     }
 
     /// Names the things that are commonly saved in the place of the file that was wanted.
     pub(crate) fn refuse_stand_in(&self) -> Result<()> {
-        let start = self[..self.len().min(64)].trim_ascii_start().to_ascii_lowercase();
+        let start = &self[..self.len().min(1024)];
+        let start =
+            start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start).trim_ascii_start().to_ascii_lowercase();
+        let tags = ["<!doctype html", "<html", "<head>", "<body>", "<?xml ", "<!-- "];
         let cause = if self.is_empty() {
             "the file is empty"
         } else if start.starts_with(b"version https://git-lfs") {
             "this is a Git LFS pointer, not the file itself; run `git lfs pull`"
-        } else if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
-            "this is a web page, not the file itself; download it again"
+        } else if tags.iter().any(|tag| start.starts_with(tag.as_bytes())) {
+            "this is a web page (HTML), not the file itself; download it again"
         } else {
             return Ok(());
         };
@@ -81,7 +119,7 @@ impl Deref for FileBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.owner.bytes()
+        &self.owner.bytes()[self.range.clone()]
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tallow_core::{Error, ErrorKind, Result, Tensor};
 
 use crate::atomic::write_file;
-use crate::safetensors::read_sharded;
-use crate::{FileBytes, read_safetensors};
+use crate::shards::read_sharded;
+use crate::{FileBytes, Gguf, WeightFile};
 
 /// The files of an opened [`ModelSource`](crate::ModelSource), by their paths in the model's folder.
 #[derive(Debug)]
@@ -59,17 +59,34 @@ impl ModelFiles {
         self.open(name, Need::Optional)
     }
 
-    /// The tensors of `model.safetensors`, or of its shards, in `folder` (empty for the model's own).
+    /// The tensors in `folder`, which is empty for the model's own. Quantized ones are given as `f32`.
+    ///
+    /// They come from the [main file](Self::main_file), or else from `model.safetensors` or
+    /// `pytorch_model.bin`, either of which may be sharded.
     pub fn tensors(&self, folder: &str) -> Result<BTreeMap<String, Tensor>> {
         let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
-        let single = path("model.safetensors");
-        if let Some(file) = self.find(&single)? {
-            return read_safetensors(&file);
+        let read = |name: &str| {
+            let content = WeightFile::read_with(&self.get(name)?, || Gguf::read_from(self, name))?;
+            Ok(content.tensors.into_iter().map(|(name, weight)| (name, weight.to_tensor())).collect())
+        };
+        if let Some(name) = self.main_file().filter(|_| folder.is_empty()) {
+            return read(name);
         }
-        match self.find(&path("model.safetensors.index.json"))? {
-            Some(index) => read_sharded(&index, |shard| self.get(&path(shard))),
-            None => read_safetensors(&self.get(&single)?),
+        for name in [path("model.safetensors"), path("pytorch_model.bin")] {
+            if self.find(&name)?.is_some() {
+                return read(&name);
+            }
+            if let Some(index) = self.find(&format!("{name}.index.json"))? {
+                return read_sharded(&index, |shard| read(&path(shard)));
+            }
         }
+        // Asking again, as for a file that must exist, brings out why it couldn't be had.
+        read(&path("model.safetensors")).map_err(|error: Error| match error.kind() {
+            ErrorKind::NotFound => {
+                Error::new(error.kind(), format!("{error}, and there is no pytorch_model.bin"))
+            }
+            _ => error,
+        })
     }
 
     /// Copies the files that were opened so far into `folder`, which then loads as the same model.

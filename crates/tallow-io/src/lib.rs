@@ -1,5 +1,6 @@
 //! Files in and out: where a model's files come from, and the formats that hold tensors.
 
+mod archive;
 mod atomic;
 mod bytes;
 mod elements;
@@ -10,8 +11,11 @@ mod graph;
 mod hub;
 mod npy;
 mod parse;
+mod pytorch;
 mod safetensors;
+mod shards;
 mod source;
+mod weight_file;
 
 pub use atomic::AtomicFile;
 pub use bytes::FileBytes;
@@ -20,9 +24,10 @@ pub use gguf::{Gguf, GgufArray, GgufValue};
 pub use graph::{load_graph, read_graph, save_graph};
 #[cfg(feature = "hub")]
 pub use hub::{Hub, Progress};
-pub use npy::{NpyWriter, load_npy, save_npz};
+pub use npy::{NpyWriter, load_npy};
 pub use safetensors::{
     load_safetensors, read_safetensors, read_safetensors_metadata, save_safetensors,
     save_safetensors_with_metadata,
 };
 pub use source::ModelSource;
+pub use weight_file::{FileFormat, WeightFile, load, save};

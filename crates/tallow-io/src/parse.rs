@@ -8,6 +8,8 @@ use tallow_core::{Error, ErrorKind, Result};
 pub(crate) const HEADER_LIMIT: usize = 100_000_000;
 /// How deep values may lie inside one another.
 pub(crate) const NESTING_LIMIT: usize = 100;
+/// The most axes that a tensor has.
+pub(crate) const AXES_LIMIT: usize = 64;
 
 /// Reads a header from the front. It never allocates, so a length that lies costs nothing.
 pub(crate) struct Cursor<'a> {

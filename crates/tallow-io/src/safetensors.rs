@@ -1,20 +1,20 @@
-//! Safetensors files, single or sharded, as named tensors.
+//! Safetensors files as named tensors.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
+use crate::elements::{by_name, write_elements};
+use crate::parse::{HEADER_LIMIT, damaged, in_tensor, over_header_limit, unsupported};
 use crate::{AtomicFile, FileBytes};
 
 /// The size of the number that starts a file and gives its header's length.
 const PREFIX: usize = size_of::<u64>();
-/// The longest header that readers accept.
-const HEADER_LIMIT: usize = 100_000_000;
 
 const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::BOOL, DType::Bool),
@@ -45,8 +45,8 @@ pub fn read_safetensors(file: &FileBytes) -> Result<BTreeMap<String, Tensor>> {
     let read = |(name, info): (String, &TensorInfo)| {
         let (start, end) = info.data_offsets;
         let tensor = dtype(info.dtype)
-            .and_then(|dtype| file.tensor(data + start..data + end, dtype, &info.shape))
-            .map_err(|error| error.context(format_args!("{}: tensor `{name}`", file.name())))?;
+            .and_then(|dtype| file.part(data + start..data + end).tensor(dtype, &info.shape))
+            .map_err(|error| in_tensor(&name)(error).context(file.name()))?;
         Ok((name, tensor))
     };
     header.tensors().into_iter().map(read).collect()
@@ -83,40 +83,46 @@ pub fn save_safetensors_with_metadata(
 ) -> Result<()> {
     let path = path.as_ref();
     let in_file = |error: Error| error.context(path.display());
-    let entries = entries(tensors.named_tensors()).map_err(in_file)?;
-    let header = header(&entries, metadata).map_err(in_file)?;
+    let present = tensors.named_tensors().into_iter().filter(|(_, tensor)| !tensor.is_absent());
+    let named = by_name(present.map(|(name, tensor)| (name, tensor.clone()))).map_err(in_file)?;
+    named.iter().try_for_each(|(name, tensor)| tensor.check().map_err(in_tensor(name))).map_err(in_file)?;
+    // The caller keeps the tensors, so computing them together costs no memory, and lets them share work.
     eval(tensors).map_err(in_file)?;
-
     let mut file = AtomicFile::create(path)?;
-    let mut write = |bytes: &[u8]| file.write_all(bytes).map_err(|cause| Error::io(path, cause));
-    write(&(header.len() as u64).to_le_bytes())?;
-    write(&header)?;
-    entries.iter().try_for_each(|entry| write(&entry.tensor.to_bytes().map_err(in_file)?))?;
+    write(named, metadata, &mut file).map_err(in_file)?;
     file.commit()
 }
 
-/// A tensor on its way into a file.
-struct Entry<'a> {
-    name: String,
-    tensor: &'a Tensor,
-    dtype: Dtype,
-    shape: Vec<usize>,
+/// Computes, writes and drops one tensor at a time.
+pub(crate) fn write(
+    tensors: BTreeMap<String, Tensor>,
+    metadata: &BTreeMap<String, String>,
+    out: &mut impl Write,
+) -> Result<()> {
+    let entry = |(name, tensor): (String, Tensor)| {
+        if name == "__metadata__" {
+            return Err(in_tensor(&name)(Error::new(ErrorKind::InvalidInput, "the name is already taken")));
+        }
+        let (shape, dtype) = (tensor.shape().map_err(in_tensor(&name))?, stored_dtype(tensor.dtype())?);
+        Ok(Entry { name, tensor, dtype, shape })
+    };
+    let mut entries = tensors.into_iter().map(entry).collect::<Result<Vec<_>>>()?;
+    // The widest dtype goes first, which keeps each tensor aligned for mapping.
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.dtype));
+    let header = header(&entries, metadata)?;
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    entries
+        .into_iter()
+        .try_for_each(|entry| write_elements(&entry.tensor, out).map_err(in_tensor(&entry.name)))
 }
 
-/// The tensors in the order of the file: widest dtype first, which keeps each one aligned for mapping.
-fn entries(tensors: Vec<(String, &Tensor)>) -> Result<Vec<Entry<'_>>> {
-    let mut taken = BTreeSet::from(["__metadata__".to_string()]);
-    let mut entries = Vec::new();
-    for (name, tensor) in tensors.into_iter().filter(|(_, tensor)| !tensor.is_absent()) {
-        let named = |error: Error| error.context(format_args!("tensor `{name}`"));
-        if !taken.insert(name.clone()) {
-            return Err(named(Error::new(ErrorKind::InvalidInput, "the name is already taken")));
-        }
-        let (shape, dtype) = (tensor.shape().map_err(named)?, stored_dtype(tensor.dtype()).map_err(named)?);
-        entries.push(Entry { name, tensor, dtype, shape });
-    }
-    entries.sort_by(|a, b| b.dtype.cmp(&a.dtype).then_with(|| a.name.cmp(&b.name)));
-    Ok(entries)
+/// A tensor on its way into a file.
+struct Entry {
+    name: String,
+    tensor: Tensor,
+    dtype: Dtype,
+    shape: Vec<usize>,
 }
 
 fn header(entries: &[Entry], metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
@@ -141,59 +147,53 @@ fn header(entries: &[Entry], metadata: &BTreeMap<String, String>) -> Result<Vec<
     let mut bytes = serde_json::to_vec(&header).map_err(|cause| refused(cause.to_string()))?;
     bytes.resize(bytes.len().next_multiple_of(PREFIX), b' ');
     if bytes.len() > HEADER_LIMIT {
-        return Err(refused("the names and metadata take over 100 MB, which no reader accepts".into()));
+        return Err(over_header_limit());
     }
     Ok(bytes)
 }
 
-/// The tensors that a `model.safetensors.index.json` lists, from the shards that `open` finds.
-pub(crate) fn read_sharded(
-    index: &FileBytes,
-    open: impl Fn(&str) -> Result<FileBytes>,
-) -> Result<BTreeMap<String, Tensor>> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-
-    let Index { weight_map } = serde_json::from_str(index.text()?).map_err(|cause| index.damaged(cause))?;
-    let mut shards = BTreeMap::new();
-    for name in weight_map.values().collect::<BTreeSet<_>>() {
-        let file = open(name).map_err(|error| error.context(index.name()))?;
-        shards.insert(name, read_safetensors(&file)?);
-    }
-    let find = |(name, shard): (&String, &String)| match shards[shard].get(name) {
-        Some(tensor) => Ok((name.clone(), tensor.clone())),
-        None => Err(index.damaged(format!("tensor `{name}` isn't in {shard}, where the index puts it"))),
-    };
-    weight_map.iter().map(find).collect()
+/// Whether the file starts with a length that a header could have, or with any length and then JSON.
+pub(crate) fn is_safetensors(file: &[u8]) -> bool {
+    file.split_first_chunk::<PREFIX>().is_some_and(|(length, rest)| {
+        let is_text = length.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        (1..=HEADER_LIMIT as u64).contains(&u64::from_le_bytes(*length))
+            || (rest.starts_with(b"{") && !is_text)
+    })
 }
 
 fn read_header(file: &FileBytes) -> Result<(usize, Metadata)> {
     file.refuse_stand_in()?;
-    SafeTensors::read_metadata(file).map_err(|cause| file.damaged(explain(&cause)))
+    SafeTensors::read_metadata(file).map_err(|cause| explain(&cause, file).context(file.name()))
 }
 
 fn dtype(stored: Dtype) -> Result<DType> {
-    DTYPES.iter().find(|pair| pair.0 == stored).map(|pair| pair.1).ok_or_else(|| unsupported(stored))
+    DTYPES
+        .iter()
+        .find(|pair| pair.0 == stored)
+        .map(|pair| pair.1)
+        .ok_or_else(|| unsupported(format_args!("dtype {stored}")))
 }
 
 fn stored_dtype(dtype: DType) -> Result<Dtype> {
-    DTYPES.iter().find(|pair| pair.1 == dtype).map(|pair| pair.0).ok_or_else(|| unsupported(dtype))
+    DTYPES
+        .iter()
+        .find(|pair| pair.1 == dtype)
+        .map(|pair| pair.0)
+        .ok_or_else(|| unsupported(format_args!("dtype {dtype}")))
 }
 
-fn unsupported(dtype: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("dtype {dtype} isn't supported"))
-}
-
-fn explain(cause: &SafeTensorError) -> String {
+fn explain(cause: &SafeTensorError, file: &[u8]) -> Error {
     use SafeTensorError::*;
+    let promised = file.first_chunk().map_or(0, |&length| u64::from_le_bytes(length));
     match cause {
-        HeaderTooSmall | InvalidHeaderLength => "the file ends inside its header; it was cut off".into(),
-        MetadataIncompleteBuffer => {
-            "the file isn't the size that its header promises; was it cut off?".into()
+        HeaderTooLarge if !is_safetensors(file) => damaged("not a safetensors file"),
+        HeaderTooLarge if promised <= file.len() as u64 => over_header_limit(),
+        HeaderTooLarge | HeaderTooSmall | InvalidHeaderLength => {
+            damaged("the header promises more than the file holds; was it cut off?")
         }
-        HeaderTooLarge => "not a safetensors file, or its header is over 100 MB".into(),
-        other => format!("damaged safetensors header: {other}"),
+        MetadataIncompleteBuffer => {
+            damaged("the file isn't the size that its header promises; was it cut off?")
+        }
+        other => damaged(format!("damaged safetensors header: {other:.300}").replace(char::is_control, " ")),
     }
 }

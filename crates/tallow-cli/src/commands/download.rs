@@ -9,7 +9,7 @@ use crate::progress::model_source;
 
 #[derive(Args)]
 pub struct Download {
-    /// A hub id, such as owner/name or owner/name@revision
+    /// A hub id, such as owner/name, owner/name@revision or owner/name:file.gguf
     model: String,
     /// Also copy the files into this folder, which --model then takes
     #[arg(long, value_name = "FOLDER")]

@@ -1,5 +1,6 @@
 //! The subcommands, one a file.
 
+mod convert;
 mod download;
 mod embed;
 mod inspect;
@@ -20,8 +21,10 @@ pub enum Command {
     Download(download::Download),
     /// Runs an exported graph on .npy files
     Run(run::Run),
-    /// Shows what an exported graph takes and gives
+    /// Shows a weight file's metadata and tensors, or what an exported graph takes and gives
     Inspect(inspect::Inspect),
+    /// Rewrites a weight file in another format or dtype
+    Convert(convert::Convert),
 }
 
 impl Command {
@@ -32,6 +35,7 @@ impl Command {
             Self::Download(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Inspect(command) => command.run(),
+            Self::Convert(command) => command.run(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Args;
-use tallow::io::{load_graph, load_npy, save_npz};
+use tallow::io::{FileFormat, load_graph, load_npy, save};
 use tallow::{Error, ErrorKind, Port};
 
 use crate::output::Stop;
@@ -16,7 +16,7 @@ pub struct Run {
     /// One of the graph's inputs, which `tallow inspect` lists
     #[arg(long = "input", value_name = "NAME=FILE.npy", num_args = 1.., value_parser = named_file)]
     inputs: Vec<(String, PathBuf)>,
-    /// Where to save the outputs, each under its name
+    /// Where to save the outputs, each under its name, in the format of the extension
     #[arg(long, value_name = "OUT.npz")]
     output: PathBuf,
 }
@@ -28,6 +28,7 @@ fn named_file(argument: &str) -> Result<(String, PathBuf), &'static str> {
 
 impl Run {
     pub fn run(self) -> Result<(), Stop> {
+        FileFormat::for_saving(&self.output)?;
         let graph = load_graph(&self.graph)?;
         let refuse = |cause: String| {
             let takes: Vec<_> = graph.inputs().iter().map(|port| format!("`{port}`")).collect();
@@ -50,6 +51,6 @@ impl Run {
         let outputs = graph.call(&inputs).map_err(|error| error.context(self.graph.display()))?;
         let named: BTreeMap<_, _> =
             graph.outputs().iter().map(|port| port.name.clone()).zip(outputs).collect();
-        Ok(save_npz(&self.output, &named)?)
+        Ok(save(&self.output, &named)?)
     }
 }

@@ -2,6 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::mock_hub::{COMMIT, MockHub, Reply};
+use crate::weight_files::weight_file;
 use crate::{Run, Shell, seeded};
 
 /// A hub with the tiny model as `owner/name`, private to the token `secret`.
@@ -57,4 +58,29 @@ fn a_model_that_cannot_be_had_says_why() {
     tallow(&shell, &hub, &["download", "owner/name"]).env_remove("HF_TOKEN").fails("set HF_TOKEN");
     tallow(&shell, &hub, &["download", "owner/other"]).fails("owner/other: the hub has no such model");
     tallow(&shell, &hub, &["embed", "a cat"]).env("HF_HUB_OFFLINE", "1").fails("HF_HUB_OFFLINE");
+}
+
+/// A hub whose every model has these files of the tests of tallow-io, and `{}` for each of `settings`.
+fn hub_with(folder: &'static str, settings: &'static [&str]) -> MockHub {
+    MockHub::start(move |request| match request.path.rsplit('/').next().unwrap() {
+        name if settings.contains(&name) => Reply::file(request, b"{}"),
+        name => fs::read(weight_file(folder).join(name))
+            .map_or(Reply::status(404), |file| Reply::file(request, &file)),
+    })
+}
+
+#[test]
+fn download_fetches_what_each_kind_of_model_needs() {
+    let settings =
+        &["config.json", "generation_config.json", "chat_template.jinja", "preprocessor_config.json"];
+    let cases = [
+        (hub_with("split", &["config.json"]), "owner/name@v1:model-00001-of-00002.gguf", 2),
+        (hub_with("pytorch/sharded", settings), "owner/name", 7),
+        (hub_with("none", &["adapter_config.json", "adapter_model.safetensors"]), "owner/name", 2),
+    ];
+    for (hub, model, count) in cases {
+        let shell = Shell::new();
+        tallow(&shell, &hub, &["download", model, "--to", "copy"]).succeeds();
+        assert_eq!(fs::read_dir(shell.path("copy")).unwrap().count(), count, "{model}");
+    }
 }

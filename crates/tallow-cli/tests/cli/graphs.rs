@@ -1,9 +1,8 @@
 //! `tallow run` and `tallow inspect`, in a process that has none of the model's code.
 
 use std::collections::BTreeMap;
-use std::fs;
 
-use tallow::io::{NpyWriter, load_npy, save_graph};
+use tallow::io::{NpyWriter, load, save_graph};
 use tallow::prelude::*;
 
 use crate::{Run, Shell};
@@ -28,18 +27,19 @@ fn inspect_shows_the_signature() {
     let printed = shell_with_graph().tallow(&["inspect", "model.tallow"]).succeeds();
     let expected = "input     x: f32[time, 2]\noutput    output: f32[time - 1]\nrequires  time - 2 >= 0\n";
     assert!(printed.stdout.starts_with(expected), "{}", printed.stdout);
+    let printed = shell_with_graph().tallow(&["inspect", "--json", "model.tallow"]).succeeds();
+    assert_eq!(
+        printed.field("inputs"),
+        [serde_json::json!([{"name": "x", "type": "f32", "shape": ["time", 2]}])]
+    );
 }
 
 #[test]
 fn run_saves_the_outputs_by_name() {
     let shell = shell_with_graph();
     shell.tallow(&["run", "model.tallow", "--input", "x=three.npy", "--output", "out.npz"]).succeeds();
-    // The archive isn't compressed, so its one array follows its name.
-    let archive = fs::read(shell.path("out.npz")).unwrap();
-    let start = archive.windows(6).position(|bytes| bytes == b"\x93NUMPY").unwrap();
-    assert!(archive.starts_with(b"PK") && String::from_utf8_lossy(&archive[..start]).contains("output.npy"));
-    shell.write("output.npy", &archive[start..]);
-    assert_eq!(load_npy(shell.path("output.npy")).unwrap().to_vec(), Ok(vec![11.0f32, 32.0]));
+    let outputs = load(shell.path("out.npz")).unwrap().tensors;
+    assert_eq!(outputs["output"].to_tensor().to_vec(), Ok(vec![11.0f32, 32.0]));
 }
 
 #[test]

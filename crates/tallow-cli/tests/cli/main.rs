@@ -8,6 +8,7 @@ mod graphs;
 mod mock_hub;
 mod rerank;
 mod timing;
+mod weight_files;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ use tallow_core::{DType, QTensor, QType, Result, Weight};
 use super::value::Field;
 use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, DTYPES, Gguf, GgufValue, MAGIC};
 use crate::FileBytes;
-use crate::parse::{Cursor, bytes_of, damaged, in_tensor, quoted, unsupported};
+use crate::parse::{AXES_LIMIT, Cursor, bytes_of, damaged, in_tensor, quoted, unsupported};
 
 /// GGML's other types: those for activations, those too new to check against a reference, and retired ones.
 const REFUSED_TYPES: &[(u32, &str)] = &[
@@ -24,8 +24,6 @@ const REFUSED_TYPES: &[(u32, &str)] = &[
     (41, "Q1_0"),
     (42, "Q2_0"),
 ];
-
-const AXES_LIMIT: u64 = 64;
 
 /// What the header says of a tensor.
 struct Entry {
@@ -88,7 +86,7 @@ fn parse(file: &FileBytes) -> Result<Gguf> {
 impl Entry {
     fn read(cursor: &mut Cursor) -> Result<Self> {
         let (name, rank) = (String::read(cursor, 0)?, cursor.unsigned(4)?);
-        if rank > AXES_LIMIT {
+        if rank > AXES_LIMIT as u64 {
             return Err(in_tensor(&name)(damaged(format!(
                 "{rank} axes are more than the limit of {AXES_LIMIT}"
             ))));
@@ -110,7 +108,7 @@ impl Entry {
                 _ => return Err(damaged("the header promises more than the file holds; was it cut off?")),
             };
             *taken = range.end.max(*taken);
-            file.tensor(range, dtype, shape)
+            file.part(range).tensor(dtype, shape)
         };
         if let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == self.type_id) {
             return Ok(mapped(dtype, &self.shape)?.into());

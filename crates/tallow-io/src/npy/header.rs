@@ -1,11 +1,16 @@
 //! The start of a `.npy` file: a magic string, a version, a length, and a Python dictionary as text.
 
-use tallow_core::{DType, Error, ErrorKind, Result};
+use tallow_core::{DType, Result};
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+use crate::parse::{AXES_LIMIT, Cursor, damaged, quoted, unsupported};
+
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// Written headers are a multiple of this, so a matrix's is as long whatever its sizes.
 const ALIGNMENT: usize = 128;
+
+/// NumPy itself reads 10,000 bytes.
+const LENGTH_LIMIT: usize = 1 << 20;
 
 const CODES: &[(&str, DType)] = &[
     ("b1", DType::Bool),
@@ -36,11 +41,13 @@ impl Header {
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let unsupported = || Error::new(ErrorKind::Unsupported, format!("NumPy has no dtype {}", self.dtype));
+        let unsupported = || unsupported(format_args!("dtype {} in NumPy", self.dtype));
         let code = CODES.iter().find(|pair| pair.1 == self.dtype).ok_or_else(unsupported)?.0;
         let sizes = self.shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         let comma = if self.shape.len() == 1 { "," } else { "" };
-        let fields = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes}{comma}), }}");
+        let order = if self.dtype.size() == 1 { '|' } else { '<' };
+        let fields =
+            format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}{comma}), }}");
         let prefix = MAGIC.len() + 4;
         let length = (prefix + fields.len() + 1).next_multiple_of(ALIGNMENT) - prefix;
         let text = format!("{fields:<0$}\n", length - 1);
@@ -48,35 +55,48 @@ impl Header {
     }
 
     /// The header, and where the elements start.
-    pub fn parse(file: &[u8]) -> Result<(Header, usize), String> {
-        let (length, start) = match file.strip_prefix(MAGIC) {
-            Some(&[1, _, a, b, ..]) => (usize::from(u16::from_le_bytes([a, b])), 10),
-            Some(&[2 | 3, _, a, b, c, d, ..]) => (u32::from_le_bytes([a, b, c, d]) as usize, 12),
-            Some(_) => return Err("the .npy header is cut off, or of an unknown version".into()),
-            None if file.starts_with(b"PK") => {
-                return Err("this is an archive such as .npz, not one .npy array".into());
-            }
-            None => return Err("not a .npy file".into()),
+    pub fn parse(file: &[u8]) -> Result<(Header, usize)> {
+        if file.starts_with(b"PK") {
+            return Err(damaged("this is an archive such as .npz, not one .npy array"));
+        }
+        let mut cursor = Cursor::new(file);
+        let text = match (cursor.take(MAGIC.len() as u64)?, cursor.array()?) {
+            (MAGIC, [1, _]) => cursor.counted(2)?,
+            (MAGIC, [2 | 3, _]) => cursor.counted(4)?,
+            (MAGIC, [version, _]) => return Err(unsupported(format_args!(".npy version {version}"))),
+            _ => return Err(damaged("not a .npy file")),
         };
-        let text = file[start..].get(..length).ok_or("the file ends inside its header; was it cut off?")?;
+        if text.len() > LENGTH_LIMIT {
+            return Err(damaged("the .npy header is over the limit of 1 MiB"));
+        }
         let text: String = String::from_utf8_lossy(text).replace('"', "'").split_whitespace().collect();
-        let field = |key: &str, open: &str, close: char| {
+        let field = |key: &str, open: &str, close: &[char]| {
             let value =
-                text.split_once(&format!("'{key}':{open}")).and_then(|(_, rest)| rest.split(close).next());
-            value.ok_or_else(|| format!("the .npy header has no plain `{key}`"))
+                text.split_once(&format!("'{key}':{open}")).and_then(|(_, rest)| rest.split_once(close));
+            value.map(|pair| pair.0).ok_or_else(|| damaged(format!("the .npy header has no plain `{key}`")))
         };
-        let descr = field("descr", "'", '\'')?;
-        let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let dtype = CODES
-            .iter()
-            .find(|pair| pair.0 == code)
-            .ok_or_else(|| format!("dtype {descr:.20} isn't supported"))?
-            .1;
-        let sizes = field("shape", "(", ')')?.split(',').filter(|size| !size.is_empty());
+        if text.contains("'descr':[") {
+            return Err(unsupported("a structured dtype"));
+        }
+        let descr = field("descr", "'", &['\''])?;
+        let dtype = match descr.trim_start_matches(['<', '>', '|', '=']) {
+            code if let Some(&(_, dtype)) = CODES.iter().find(|pair| pair.0 == code) => dtype,
+            "O" => return Err(unsupported("an array of pickled Python objects")),
+            _ => return Err(unsupported(format_args!("dtype {}", quoted(descr)))),
+        };
+        let sizes = field("shape", "(", &[')'])?.split_terminator(',');
         // Python 2 wrote long integers with a suffix.
-        let shape = sizes.map(|size| size.trim_end_matches('L').parse()).collect::<Result<_, _>>();
-        let shape = shape.map_err(|_| "the .npy header's shape isn't a list of sizes")?;
-        let is_column_major = field("fortran_order", "", ',')?.starts_with("True");
-        Ok((Header { dtype, shape, is_big_endian: descr.starts_with('>'), is_column_major }, start + length))
+        let shape = sizes.map(|size| size.trim_end_matches('L').parse()).collect::<Result<Vec<_>, _>>().ok();
+        let shape = shape.filter(|shape| shape.len() <= AXES_LIMIT);
+        let shape = shape
+            .ok_or_else(|| damaged(format!("the .npy header's shape isn't up to {AXES_LIMIT} sizes")))?;
+        let is_column_major = match field("fortran_order", "", &[',', '}'])? {
+            order @ ("True" | "False") => order == "True",
+            _ => return Err(damaged("the .npy header's order is neither True nor False")),
+        };
+        Ok((
+            Header { dtype, shape, is_big_endian: descr.starts_with('>'), is_column_major },
+            cursor.position(),
+        ))
     }
 }

@@ -30,7 +30,8 @@ fn shards_load_from_a_folder_from_memory_and_from_a_copy() {
     assert_eq!(values(&in_memory).unwrap(), expected);
     let copy = tempfile::tempdir().unwrap();
     in_memory.copy_to(copy.path().join("new")).unwrap();
-    for folder in [fixture("sharded"), copy.path().join("new")] {
+    for folder in [fixture("sharded"), fixture("pytorch/sharded"), fixture("split"), copy.path().join("new")]
+    {
         assert_eq!(values(&ModelSource::from(folder.to_str().unwrap()).open().unwrap()).unwrap(), expected);
     }
 }
@@ -50,7 +51,24 @@ fn a_wrong_index_is_refused() {
 fn a_missing_folder_or_file_is_named() {
     assert_fails(ModelSource::from("./no/such").open(), ErrorKind::NotFound, &["./no/such"]);
     assert_fails(ModelSource::from("none.gguf").open(), ErrorKind::NotFound, &["none.gguf"]);
-    let files = ModelSource::from(fixture("")).open().unwrap();
+    let files = ModelSource::from(fixture("pytorch")).open().unwrap();
     assert!(files.find("config.json").unwrap().is_none());
-    assert_fails(files.tensors(""), ErrorKind::NotFound, &["fixtures", "has no model.safetensors"]);
+    assert_fails(
+        files.tensors(""),
+        ErrorKind::NotFound,
+        &["fixtures", "has no model.safetensors", "pytorch_model.bin"],
+    );
+}
+
+#[test]
+fn a_file_is_a_model_whose_siblings_are_within_reach() {
+    let files = ModelSource::from(fixture("pytorch/unchecked.pt").to_str().unwrap()).open().unwrap();
+    assert_eq!((files.main_file(), values(&files).unwrap().len()), (Some("unchecked.pt"), 3));
+    assert!(files.find("zip.pt").unwrap().is_some());
+    let in_memory = |names: &[&str]| {
+        let files = ModelSource::memory(names.iter().map(|&name| FileBytes::new(name, []))).open().unwrap();
+        files.main_file().map(str::to_owned)
+    };
+    assert_eq!(in_memory(&["a.gguf", "README.md"]).unwrap(), "a.gguf");
+    assert_eq!([in_memory(&["a.gguf", "b.gguf"]), in_memory(&["a.gguf", "config.json"])], [None, None]);
 }
