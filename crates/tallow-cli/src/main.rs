@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod commands;
+mod generation;
 mod input;
+mod model;
 mod output;
 mod progress;
 mod spans;

@@ -30,6 +30,11 @@ impl Results {
         writeln!(self.0, "{text}").map_err(write_failed)
     }
 
+    /// Writes `text` through to the reader at once.
+    pub fn piece(&mut self, text: impl Display) -> Result<(), Stop> {
+        write!(self.0, "{text}").map_err(write_failed).and_then(|()| self.flush())
+    }
+
     pub fn json_line(&mut self, value: &impl Serialize) -> Result<(), Stop> {
         serde_json::to_writer(&mut self.0, value).map_err(|cause| write_failed(cause.into()))?;
         self.line("")

@@ -9,10 +9,12 @@
 extern crate tallow_core as tallow;
 
 mod activation;
+mod chat;
 mod checkpoint;
 mod decoder;
 mod download;
 mod encoder;
+mod generation;
 mod json;
 mod named;
 mod peft;
@@ -21,16 +23,18 @@ mod sentence;
 mod tasks;
 mod tokenizer;
 
+pub use chat::{ChatOptions, Message};
 pub use decoder::{Decoder, DecoderCache, DecoderConfig, DecoderOptions, DecoderRunner};
 pub use download::download;
 pub use encoder::{Encoder, EncoderConfig, TokenBatch};
+pub use generation::{Cancellation, Constraint, Finish, Generation, GenerationOptions, Sampler};
 pub use peft::{load_lora, save_lora};
 pub use sentence::{Prompt, SentenceEncoder};
 pub use tasks::{
-    Classification, Embedder, Entity, Label, Ranked, Reranker, TaggedText, TaggedToken, TextClassifier,
-    TextEmbedding, TokenClassifier,
+    Classification, Embedder, Entity, Label, LanguageModel, Ranked, Request, Reranker, Session, TaggedText,
+    TaggedToken, TextClassifier, TextEmbedding, TokenClassifier,
 };
-pub use tokenizer::{Chunk, Tokenizer, Tokens};
+pub use tokenizer::{Chunk, TextStream, Tokenizer, Tokens};
 
 /// Opens a TRACE span for a stage of a task, until the result is dropped.
 macro_rules! stage {

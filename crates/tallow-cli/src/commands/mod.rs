@@ -1,8 +1,10 @@
 //! The subcommands, one a file.
 
+mod chat;
 mod convert;
 mod download;
 mod embed;
+mod generate;
 mod inspect;
 mod rerank;
 mod run;
@@ -13,6 +15,10 @@ use crate::output::Stop;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Answers or continues a prompt with a language model
+    Generate(generate::Generate),
+    /// Holds a conversation with a language model
+    Chat(chat::Chat),
     /// Prints an embedding for each text, as a line of JSON
     Embed(embed::Embed),
     /// Prints the texts in order of how well they answer a query, as lines of JSON
@@ -30,6 +36,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Stop> {
         match self {
+            Self::Generate(command) => command.run(),
+            Self::Chat(command) => command.run(),
             Self::Embed(command) => command.run(),
             Self::Rerank(command) => command.run(),
             Self::Download(command) => command.run(),

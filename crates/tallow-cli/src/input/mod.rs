@@ -1,7 +1,9 @@
 //! The texts that a command works on: its arguments, then the lines of a file or of standard input.
 
+mod encoding;
 mod lines;
 mod object;
+mod whole;
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
@@ -12,8 +14,9 @@ use clap::Args;
 use tallow::{Error, ErrorKind, Result};
 
 use crate::output::note;
-use lines::Lines;
+pub use lines::Lines;
 use object::Fields;
+pub use whole::{read_file, read_standard_input};
 
 /// A batch ends at whichever comes first. Both keep memory flat.
 const BATCH_TEXTS: usize = 256;

@@ -1,7 +1,9 @@
 //! The `tallow` program, run as a user runs it.
 
+mod chat;
 mod download;
 mod embed;
+mod generate;
 mod graphs;
 #[allow(dead_code, reason = "the tests of tallow-io use the rest")]
 #[path = "../../../tallow-io/tests/io/mock_hub.rs"]

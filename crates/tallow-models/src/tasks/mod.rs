@@ -2,6 +2,7 @@
 
 mod classify;
 mod embed;
+mod generate;
 mod rerank;
 mod tag;
 
@@ -9,6 +10,7 @@ use tallow_core::{Error, ErrorKind, Result, Tensor};
 
 pub use classify::{Classification, Label, TextClassifier};
 pub use embed::{Embedder, TextEmbedding};
+pub use generate::{LanguageModel, Request, Session};
 pub use rerank::{Ranked, Reranker};
 pub use tag::{Entity, TaggedText, TaggedToken, TokenClassifier};
 

@@ -4,21 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tallow_core::{Error, ErrorKind, Result};
 use tallow_io::{FileBytes, ModelFiles};
-use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::bpe::Vocab;
 use tokenizers::models::unigram::Unigram;
 use tokenizers::models::wordpiece::WordPiece;
 use tokenizers::normalizers::{BertNormalizer, Precompiled};
 use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
 use tokenizers::processors::bert::BertProcessing;
 use tokenizers::processors::roberta::RobertaProcessing;
-use tokenizers::{
-    AddedToken, DecoderWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
-};
+use tokenizers::{AddedToken, ModelWrapper, PostProcessorWrapper};
 
 use super::Tokenizer;
+use super::model::Model;
+use super::parts::{Parts, Pipeline};
 use crate::json::{self, damaged};
 use crate::stage;
 
@@ -88,6 +89,11 @@ impl TokenizerFiles {
         Ok(Self { vocabulary, settings: json::parse_or_default(files, "tokenizer_config.json")? })
     }
 
+    /// A `tokenizer.json` on its own.
+    pub fn alone(file: FileBytes) -> Self {
+        Self { vocabulary: Vocabulary::Json(file), settings: Settings::default() }
+    }
+
     pub fn parse(&self) -> Result<Tokenizer> {
         let _span = stage!("load tokenizer");
         let inner = match &self.vocabulary {
@@ -98,14 +104,11 @@ impl TokenizerFiles {
         let max_length = self.settings.model_max_length.or(self.settings.max_len);
         let max_length =
             max_length.filter(|length| (1.0..1e9).contains(length)).map(|length| length as usize);
-        Ok(Tokenizer { inner: Arc::new(inner), max_length })
+        Ok(Tokenizer { inner: Arc::new(inner), roles: Arc::default(), max_length })
     }
 }
 
-fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
-    type With<Model> =
-        TokenizerImpl<Model, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
-
+fn parse_json(file: &FileBytes) -> Result<Pipeline> {
     #[derive(Deserialize)]
     struct Outline {
         model: Kind,
@@ -118,23 +121,31 @@ fn parse_json(file: &FileBytes) -> Result<tokenizers::Tokenizer> {
     #[derive(Deserialize)]
     struct Kind {
         r#type: Option<String>,
+        merges: Option<IgnoredAny>,
+        continuing_subword_prefix: Option<String>,
+        end_of_word_suffix: Option<String>,
     }
 
     let outline: Outline = json::parse(file)?;
     for step in [&outline.normalizer, &outline.post_processor] {
         check_step(step).map_err(|cause| damaged(file.name(), cause))?;
     }
+    let Kind { r#type, merges, continuing_subword_prefix, end_of_word_suffix } = outline.model;
+    let has_affix =
+        [continuing_subword_prefix, end_of_word_suffix].iter().flatten().any(|text| !text.is_empty());
     // Left to find the kind itself, the library copies the vocabulary several times, which would be
     // most of a short program's run.
-    let mut tokenizer: tokenizers::Tokenizer = match outline.model.r#type.as_deref() {
-        Some("WordPiece") => json::parse::<With<WordPiece>>(file)?.into(),
-        Some("BPE") => json::parse::<With<BPE>>(file)?.into(),
-        Some("Unigram") => json::parse::<With<Unigram>>(file)?.into(),
-        _ => json::parse(file)?,
+    let pipeline = match r#type.as_deref().or(merges.map(|_| "BPE")) {
+        Some("BPE") if !has_affix => json::parse::<Parts<_>>(file)?.assemble(Model::Pairs),
+        Some("WordPiece") => json::parse::<Parts<WordPiece>>(file)?.assemble(library_model),
+        Some("Unigram") => json::parse::<Parts<Unigram>>(file)?.assemble(library_model),
+        _ => json::parse::<Parts<_>>(file)?.assemble(Model::Library),
     };
-    // These record how the tokenizer was last called, not what the model takes.
-    tokenizer.with_padding(None).with_truncation(None).map_err(|cause| damaged(file.name(), cause))?;
-    Ok(tokenizer)
+    pipeline.map_err(|cause| damaged(file.name(), cause))
+}
+
+fn library_model(model: impl Into<ModelWrapper>) -> Model {
+    Model::Library(model.into())
 }
 
 /// Finds the damage in a normalizer or a post-processor that the library would panic on.
@@ -157,7 +168,7 @@ fn word_pieces(
     list: &str,
     added: &HashMap<String, u32>,
     settings: &Settings,
-) -> tokenizers::Result<tokenizers::Tokenizer> {
+) -> tokenizers::Result<Pipeline> {
     let vocabulary: Vocab = list.lines().map(str::to_owned).zip(0..).collect();
     let is_mpnet = match &settings.tokenizer_class {
         Some(class) => class.starts_with("MPNet"),
@@ -196,12 +207,13 @@ fn word_pieces(
         true => RobertaProcessing::new(last, first).add_prefix_space(false).into(),
         false => BertProcessing::new(last, first).into(),
     };
-    let mut tokenizer = tokenizers::Tokenizer::new(model);
-    tokenizer
-        .with_normalizer(Some(BertNormalizer::new(true, split_chinese, settings.strip_accents, lowercase)))?
-        .with_pre_tokenizer(Some(BertPreTokenizer))
-        .with_post_processor(Some(template))
-        .with_decoder(Some(tokenizers::decoders::wordpiece::WordPiece::default()))
-        .add_tokens(tokens.into_values())?;
-    Ok(tokenizer)
+    let parts = Parts {
+        added_tokens: tokens.into_values().collect(),
+        normalizer: Some(BertNormalizer::new(true, split_chinese, settings.strip_accents, lowercase).into()),
+        pre_tokenizer: Some(BertPreTokenizer.into()),
+        model,
+        post_processor: Some(template),
+        decoder: Some(tokenizers::decoders::wordpiece::WordPiece::default().into()),
+    };
+    parts.assemble(library_model)
 }

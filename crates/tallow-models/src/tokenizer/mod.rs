@@ -2,6 +2,12 @@
 
 mod chunks;
 mod files;
+pub(crate) mod gguf;
+mod lookup;
+mod model;
+mod parts;
+mod roles;
+mod stream;
 
 use std::fmt;
 use std::ops::Range;
@@ -9,22 +15,26 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tallow_core::{Error, ErrorKind, Result};
-use tallow_io::ModelSource;
+use tallow_io::{Gguf, ModelFiles, ModelSource};
 use tokenizers::normalizers::{Lowercase, Sequence};
-use tokenizers::{Encoding, PostProcessor, TruncationParams, truncate_encodings};
+use tokenizers::{Encoding, PostProcessor, Token, TruncationParams, truncate_encodings};
 
 pub use chunks::Chunk;
 pub(crate) use files::TokenizerFiles;
+use parts::Pipeline;
+use roles::Roles;
+pub use stream::TextStream;
 
 use crate::stage;
 
 /// Cutting a text changes its last word's tokens, and a word has fewer than this many.
 const SETTLING_TOKENS: usize = 256;
 
-/// A model's tokenizer, from its `tokenizer.json` or `vocab.txt`. Clones share it.
+/// A model's tokenizer, from its `tokenizer.json`, `vocab.txt` or GGUF file. Clones share it.
 #[derive(Clone)]
 pub struct Tokenizer {
-    inner: Arc<tokenizers::Tokenizer>,
+    inner: Arc<Pipeline>,
+    roles: Arc<Roles>,
     max_length: Option<usize>,
 }
 
@@ -60,9 +70,25 @@ enum Offsets {
 }
 
 impl Tokenizer {
-    /// Loads a model's tokenizer alone.
+    /// Loads a model's tokenizer alone, with its chat template. `source` may also be a `tokenizer.json`.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
-        TokenizerFiles::open(&source.into().open()?)?.parse()
+        Self::read(&source.into().open()?)
+    }
+
+    pub(crate) fn read(files: &ModelFiles) -> Result<Self> {
+        if let Some(name) = files.main_file() {
+            let file = files.get(name)?;
+            if name.ends_with(".json") {
+                return TokenizerFiles::alone(file).parse();
+            }
+            // Any other file of weights has its tokenizer beside it.
+            if file.starts_with(b"GGUF") || name.ends_with(".gguf") {
+                return gguf::read(&Gguf::read_from(files, name)?.metadata)
+                    .map_err(|error| error.context(files));
+            }
+        }
+        let tokenizer = TokenizerFiles::open(files)?.parse()?;
+        Ok(Self { roles: Arc::new(Roles::read(files)?), ..tokenizer })
     }
 
     /// The longest sequence that the tokenizer's files allow, if they say.
@@ -88,6 +114,20 @@ impl Tokenizer {
         Ok(Tokens::new(&encoding, truncated))
     }
 
+    /// The tokens of all of `text`, with no special ones added. Those that it spells out are recognised.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
+        let _span = stage!("tokenize");
+        Ok(self.split(text, Offsets::Skip)?.get_ids().to_vec())
+    }
+
+    /// The tokens of a text for a language model to continue.
+    ///
+    /// They follow the model's start token, if it uses one and `text` doesn't begin with it. No end token is added.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let (start, ids) = (self.start_tokens()?, self.encode_plain(text)?);
+        Ok(if ids.starts_with(&start) { ids } else { [start, ids].concat() })
+    }
+
     /// The number of tokens in `text`, without special ones.
     pub fn count(&self, text: &str) -> Result<usize> {
         Ok(self.split(text, Offsets::Skip)?.len())
@@ -96,6 +136,19 @@ impl Tokenizer {
     /// The text that `ids` stand for, without special tokens.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, true).map_err(failed)
+    }
+
+    /// The text that `ids` stand for, with the special tokens spelled out.
+    pub fn decode_with_special(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, false).map_err(failed)
+    }
+
+    /// The special tokens that go before every text.
+    fn start_tokens(&self) -> Result<Vec<u32>> {
+        let any_text = Encoding::from_tokens(vec![Token::new(0, "a".into(), (0, 1))], 0);
+        let encoding = self.inner.post_process(any_text, None, true).map_err(failed)?;
+        let count = encoding.get_special_tokens_mask().iter().take_while(|&&mask| mask != 0).count();
+        Ok(encoding.get_ids()[..count].to_vec())
     }
 
     /// Like [`encode`](Self::encode), with the bytes of `text` behind each token that isn't special.

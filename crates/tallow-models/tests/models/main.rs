@@ -3,6 +3,7 @@
 mod bad_models;
 mod decoder;
 mod embedding;
+mod generation;
 mod reference;
 mod tokenizing;
 mod training;
