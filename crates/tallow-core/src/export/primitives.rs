@@ -38,6 +38,7 @@ table!(write_fused, read_fused for Fused {
     "log_softmax" () => [Fused::LogSoftmax],
     "layer_norm" (eps) => [Fused::LayerNorm { eps }],
     "rms_norm" (eps) => [Fused::RmsNorm { eps }],
+    "rotate" (interleaved) => [Fused::Rotate { interleaved }],
     "attention" (scale, causal, has_bias, has_segments) => [Fused::Attention(Attention { scale, causal, has_bias, has_segments })],
 } else |fused| {});
 
@@ -99,7 +100,7 @@ pub(super) fn write_op(op: &Op) -> Result<Value> {
 
 pub(super) fn read_op(step: &Value, sizes: &Sizes) -> Result<Op> {
     Ok(match text(&step["op"])? {
-        "softmax" | "log_softmax" | "layer_norm" | "rms_norm" | "attention" => {
+        "softmax" | "log_softmax" | "layer_norm" | "rms_norm" | "rotate" | "attention" => {
             One(read_fused(step, sizes)?.into())
         }
         "backward" => {

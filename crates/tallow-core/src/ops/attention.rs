@@ -1,4 +1,4 @@
-//! Scaled dot-product attention.
+//! Scaled dot-product attention, and the rotation that tells it of positions.
 
 use crate::error::ensure;
 use crate::primitive::{Attention, Fused};
@@ -71,7 +71,11 @@ impl Tensor {
             }
             let dtype = self.dtype().promote(keys.dtype()).promote(values.dtype()).or_f32();
             let scores = self.sizes()?.with(3, keys.dim(2));
-            let mut inputs = vec![self.cast(dtype), keys.cast(dtype), values.cast(dtype)];
+            // A cache of halves is widened as it is read.
+            let stored = |x: &Tensor| {
+                if dtype == DType::F32 && x.dtype().is_half() { x.clone() } else { x.cast(dtype) }
+            };
+            let mut inputs = vec![self.cast(dtype), stored(keys), stored(values)];
             if let Some(mask) = &options.mask {
                 inputs.push(additive(mask, dtype.widened())?.broadcast_to(scores));
             }
@@ -85,6 +89,25 @@ impl Tensor {
                 has_segments: options.segments.is_some(),
             };
             Tensor::apply(Fused::Attention(attention), &inputs.iter().collect::<Vec<_>>())
+        })
+    }
+
+    /// Turns pairs of features on the last axis by angles with these cosines and sines, which broadcast to
+    /// `[.., depth / 2]`. A pair is two neighbours if `interleaved`, and else a feature from each half.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// let turned = Tensor::new([1.0f32, 2.0]).rotate_pairs(&Tensor::new(0.0f32), &Tensor::new(1.0f32), false);
+    /// assert_eq!(turned.to_vec::<f32>()?, [-2.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn rotate_pairs(&self, cos: &Tensor, sin: &Tensor, interleaved: bool) -> Tensor {
+        op("rotate_pairs", || {
+            let (shape, last, dtype) = (self.sizes()?, self.axis(-1)?, self.dtype().or_f32());
+            let pairs = shape.with(last, shape[last] / 2);
+            let [cos, sin] = [cos, sin].map(|part| part.cast(dtype.widened()).broadcast_to(pairs.clone()));
+            Tensor::apply(Fused::Rotate { interleaved }, &[&self.cast(dtype), &cos, &sin])
         })
     }
 }

@@ -33,6 +33,7 @@ impl MultiRules for Backward {
             Fused::LogSoftmax => "log_softmax_backward",
             Fused::LayerNorm { .. } => "layer_norm_backward",
             Fused::RmsNorm { .. } => "rms_norm_backward",
+            Fused::Rotate { .. } => "rotate_backward",
             Fused::Attention(_) => "attention_backward",
         }
     }

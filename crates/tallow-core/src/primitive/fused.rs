@@ -20,6 +20,10 @@ pub(crate) enum Fused {
     RmsNorm {
         eps: f64,
     },
+    /// Takes the input, and a cosine and a sine for each pair of its features.
+    Rotate {
+        interleaved: bool,
+    },
     Attention(Attention),
 }
 
@@ -43,6 +47,13 @@ impl Fused {
                 &centred / (centred.square().mean(keep(-1)) + *eps).sqrt() * &inputs[1] + &inputs[2]
             }
             Self::RmsNorm { eps } => x / (x.square().mean(keep(-1)) + *eps).sqrt() * &inputs[1],
+            Self::Rotate { interleaved } => {
+                let (pairs, two) = (x.dim(-1) / 2, 2.into());
+                let (split, axis) = if *interleaved { ([pairs, two], -1) } else { ([two, pairs], -2) };
+                let ([a, b], cos, sin) =
+                    ([0, 1].map(|part| x.unflatten(-1, split).get(axis, part)), &inputs[1], &inputs[2]);
+                Tensor::stack(&[&a * cos - &b * sin, a * sin + b * cos], axis).flatten([-2, -1])
+            }
             Self::Attention(attention) => attention.decompose(&inputs),
         };
         result.cast(dtype)
@@ -52,7 +63,7 @@ impl Fused {
     /// batch shares, a norm's parameters or attention's segments, differs between the examples.
     pub(super) fn batched_inputs(&self, batch: &Batch) -> Option<Vec<Tensor>> {
         let shared = match *self {
-            Self::Softmax | Self::LogSoftmax => 0..0,
+            Self::Softmax | Self::LogSoftmax | Self::Rotate { .. } => 0..0,
             Self::LayerNorm { .. } => 1..3,
             Self::RmsNorm { .. } => 1..2,
             Self::Attention(Attention { has_bias, has_segments, .. }) => {
@@ -79,6 +90,7 @@ impl Rules for Fused {
             Self::LogSoftmax => "log_softmax",
             Self::LayerNorm { .. } => "layer_norm",
             Self::RmsNorm { .. } => "rms_norm",
+            Self::Rotate { .. } => "rotate",
             Self::Attention(_) => "attention",
         }
     }
@@ -89,6 +101,18 @@ impl Rules for Fused {
         }
         let x = &inputs[0].shape;
         ensure!(!x.is_empty(), Shape, "a scalar has no axis to normalise");
+        if let Self::Rotate { .. } = self {
+            let depth = x[x.len() - 1];
+            ensure!((depth / 2 * 2).equals(depth)?, Shape, "the last axis of {x} doesn't split into pairs");
+            for Spec { shape, .. } in &inputs[1..] {
+                ensure!(
+                    same_sizes(shape, &x.with(x.len() - 1, depth / 2))?,
+                    Shape,
+                    "the angles {shape} don't fit {x}"
+                );
+            }
+            return Ok(inputs[0].clone());
+        }
         for (Spec { shape, .. }, role) in inputs[1..].iter().zip(["weight", "bias"]) {
             let fits = same_sizes(shape, &x[x.len() - 1..])?;
             ensure!(fits, Shape, "the {role} {shape} doesn't match the last axis of {x}");

@@ -26,7 +26,7 @@ pub struct Gradients<'a> {
 }
 
 /// Overwrites `out`, given the gradient of the result as `[batch, heads, queries, value_depth]`.
-pub fn attention_backward(problem: &Attention, gradient: Strided, out: Gradients) {
+pub fn attention_backward(problem: &Attention, gradient: Strided<&[f32]>, out: Gradients) {
     let &Attention { batch, heads, kv_heads, queries, keys, depth, value_depth, .. } = problem;
     let len = |sizes: [usize; 3]| sizes.into_iter().fold(batch, usize::saturating_mul);
     problem.check(len([queries, heads, value_depth]));
@@ -64,7 +64,7 @@ pub fn attention_backward(problem: &Attention, gradient: Strided, out: Gradients
 /// A checked problem, and its outputs.
 struct Backward<'a> {
     problem: &'a Attention<'a>,
-    gradient: Strided<'a>,
+    gradient: Strided<&'a [f32]>,
     q: Shared<f32>,
     k: Shared<f32>,
     v: Shared<f32>,
@@ -101,19 +101,18 @@ impl Backward<'_> {
         v_sums.fill(0.0);
         let mut work = Work { k_sums, v_sums, weights, slopes, narrow, spare };
 
-        let of_keys = |view: &Strided<'_>, depth, width, copy| {
-            view.matrix(batch, kv_head, [p.keys, depth]).slice(keys.clone(), 0..depth).pack::<V>(width, copy)
-        };
-        let (k, v) = (of_keys(&p.k, p.depth, k_width, k_copy), of_keys(&p.v, p.value_depth, v_width, v_copy));
+        let (k, v) = p.keys_and_values(batch, kv_head, keys.clone());
+        let copies =
+            [k.pack_rows::<V>(0..k.rows, k_width, k_copy), v.pack_rows::<V>(0..v.rows, v_width, v_copy)];
         let sharing = p.heads / p.kv_heads;
         for head in kv_head * sharing..(kv_head + 1) * sharing {
             let out = head_rows(&self.q, [p.queries, p.heads, p.depth], [batch, queries.start, head]);
-            let mut task = Task { k, v, ..p.task(batch, head, queries.clone(), keys.clone(), out) };
-            let gradient = self.gradient.matrix(batch, head, [p.queries, p.value_depth]);
+            let mut task = p.task(batch, head, queries.clone(), keys.clone(), out);
+            let gradient = self.gradient.block(batch, head, [p.queries, p.value_depth]);
             for group in steps(0..queries.len(), lanes) {
                 let rows = queries.start + group.start..queries.start + group.end;
                 let gradient = gradient.slice(rows.clone(), 0..p.value_depth);
-                let seen = enter!(V, advance::<V>(&mut task, group, gradient, &mut work));
+                let seen = enter!(V, advance::<V>(&mut task, copies, group, gradient, &mut work));
                 let Some(bias) = &self.bias else { continue };
                 for (lane, query) in rows.enumerate() {
                     let row = bias.at(((batch * p.heads + head) * p.queries + query) * p.keys + keys.start);
@@ -143,10 +142,16 @@ impl Backward<'_> {
 
 /// Stores a group of queries' gradients and adds to the keys' and values'. Returns how many keys it sees.
 #[inline(always)]
-fn advance<V: Simd>(task: &mut Task, group: Range<usize>, gradient: Block, work: &mut Work) -> usize {
+fn advance<V: Simd>(
+    task: &mut Task,
+    [k, v]: [Block; 2],
+    group: Range<usize>,
+    gradient: Block,
+    work: &mut Work,
+) -> usize {
     let (lanes, seen) = (Pair::<V>::LANES, task.visible_keys(group.end - 1));
-    let ([keys, depth], value_depth) = (task.k.shape(), task.v.shape()[1]);
-    let (k, v) = (task.k.slice(0..seen, 0..depth), task.v.slice(0..seen, 0..value_depth));
+    let ([keys, depth], value_depth) = (k.shape(), v.shape()[1]);
+    let (k, v) = (k.slice(0..seen, 0..depth), v.slice(0..seen, 0..value_depth));
     let q = task.q.slice(group.clone(), 0..depth);
     let (weights, slopes) = (&mut work.weights[..seen * lanes], &mut work.slopes[..seen * lanes]);
 

@@ -4,7 +4,7 @@
 //! and their weighted values, and rescales the last two when the first grows.
 
 mod backward;
-mod single;
+mod decoding;
 mod tiled;
 
 use std::ops::Range;
@@ -12,6 +12,7 @@ use std::ops::Range;
 pub use backward::{Gradients, attention_backward};
 
 use crate::block::{Block, Rows, check_bounds, even_step, step};
+use crate::gemm::{Elements, Matrix};
 use crate::memory::Shared;
 use crate::pool;
 use crate::simd::{Pair, Simd, Vector, dispatch};
@@ -23,9 +24,9 @@ const PARALLEL_WORK: usize = 64 * 1024;
 
 /// A view with four axes. Strides count elements, and may be zero or negative.
 #[derive(Clone, Copy, Debug)]
-pub struct Strided<'a> {
+pub struct Strided<Data> {
     /// The storage, which must hold every element of the view.
-    pub data: &'a [f32],
+    pub data: Data,
     /// The index in `data` of the view's first element.
     pub offset: usize,
     /// The step along each axis. Kernels are fastest when the last is 1.
@@ -50,13 +51,13 @@ pub struct Attention<'a> {
     /// The length of one value.
     pub value_depth: usize,
     /// `[batch, heads, queries, depth]`.
-    pub q: Strided<'a>,
+    pub q: Strided<&'a [f32]>,
     /// `[batch, kv_heads, keys, depth]`.
-    pub k: Strided<'a>,
+    pub k: Strided<Elements<'a>>,
     /// `[batch, kv_heads, keys, value_depth]`.
-    pub v: Strided<'a>,
+    pub v: Strided<Elements<'a>>,
     /// `[batch, heads, queries, keys]`, added to the scaled scores. -∞ masks a key.
-    pub bias: Option<Strided<'a>>,
+    pub bias: Option<Strided<&'a [f32]>>,
     /// The factor on the scores.
     pub scale: f32,
     /// Whether query `i` sees only the keys `j <= i + keys - queries`.
@@ -71,15 +72,15 @@ pub struct Attention<'a> {
 pub fn attention(problem: &Attention, out: &mut [f32]) {
     problem.check(out.len());
     if !out.is_empty() {
-        dispatch!(V => problem.run::<V>(out))
+        dispatch!(V => if decoding::suits(problem) { decoding::attend::<V>(problem, out) } else { problem.run::<V>(out) })
     }
 }
 
 /// Some queries of one head, and the keys that they may see.
 struct Task<'a> {
     q: Block<'a>,
-    k: Block<'a>,
-    v: Block<'a>,
+    k: Matrix<'a>,
+    v: Matrix<'a>,
     bias: Option<Block<'a>>,
     scale: f32,
     /// If causal, the last key that the first query sees. Each later query sees one more.
@@ -92,7 +93,7 @@ impl Task<'_> {
     /// How many keys a query sees.
     #[inline(always)]
     fn visible_keys(&self, query: usize) -> usize {
-        let keys = self.k.shape()[0];
+        let keys = self.k.rows;
         self.diagonal.map_or(keys, |diagonal| keys.min((query + 1).saturating_add_signed(diagonal)))
     }
 
@@ -104,12 +105,27 @@ impl Task<'_> {
     }
 }
 
-impl<'a> Strided<'a> {
-    fn matrix(&self, batch: usize, head: usize, shape: [usize; 2]) -> Block<'a> {
-        let [batch_stride, head_stride, row_stride, col_stride] = self.strides;
-        let offset = (self.offset.wrapping_add_signed(batch_stride.wrapping_mul(batch as isize)))
-            .wrapping_add_signed(head_stride.wrapping_mul(head as isize));
-        Block::new(self.data, offset, shape, [row_stride, col_stride])
+impl<Data> Strided<Data> {
+    /// The index of the first element of a row.
+    fn offset_of(&self, row: [usize; 3]) -> usize {
+        let steps =
+            row.into_iter().zip(self.strides).map(|(index, stride)| stride.wrapping_mul(index as isize));
+        steps.fold(self.offset, usize::wrapping_add_signed)
+    }
+
+    fn check_bounds(&self, len: usize, shape: [usize; 4]) {
+        check_bounds(len, self.offset, shape, self.strides);
+    }
+}
+
+impl<'a> Strided<&'a [f32]> {
+    /// The same view, as keys or values.
+    pub fn to_elements(self) -> Strided<Elements<'a>> {
+        Strided { data: Elements::F32(self.data), offset: self.offset, strides: self.strides }
+    }
+
+    fn block(&self, batch: usize, head: usize, shape: [usize; 2]) -> Block<'a> {
+        Block::new(self.data, self.offset_of([batch, head, 0]), shape, [self.strides[2], self.strides[3]])
     }
 }
 
@@ -119,12 +135,11 @@ impl<'a> Attention<'a> {
         assert!(heads.is_multiple_of(kv_heads), "{kv_heads} key heads do not divide {heads} query heads");
         let len = [batch, queries, heads, value_depth].into_iter().fold(1, usize::saturating_mul);
         assert_eq!(len, out_len, "the output is not [batch, queries, heads, value_depth]");
-        let check = |view: Strided, shape| check_bounds(view.data.len(), view.offset, shape, view.strides);
-        check(self.q, [batch, heads, queries, depth]);
-        check(self.k, [batch, kv_heads, keys, depth]);
-        check(self.v, [batch, kv_heads, keys, value_depth]);
+        self.q.check_bounds(self.q.data.len(), [batch, heads, queries, depth]);
+        self.k.check_bounds(self.k.data.len(), [batch, kv_heads, keys, depth]);
+        self.v.check_bounds(self.v.data.len(), [batch, kv_heads, keys, value_depth]);
         if let Some(bias) = self.bias {
-            check(bias, [batch, heads, queries, keys]);
+            bias.check_bounds(bias.data.len(), [batch, heads, queries, keys]);
         }
         if let Some(bounds) = self.segments {
             assert_eq!(queries, keys, "segments need as many keys as queries");
@@ -154,8 +169,7 @@ impl<'a> Attention<'a> {
                     [self.queries, self.heads, self.value_depth],
                     [batch, start + run.start, head],
                 );
-                let task = self.task(batch, head, start + run.start..start + run.end, keys, out);
-                if single::suits(&task) { single::attend::<V>(task) } else { tiled::attend::<V>(task) }
+                tiled::attend::<V>(self.task(batch, head, start + run.start..start + run.end, keys, out));
             }
         };
         let tasks = self.batch * slots * self.heads;
@@ -168,6 +182,15 @@ impl<'a> Attention<'a> {
         }
     }
 
+    fn keys_and_values(&self, batch: usize, kv_head: usize, keys: Range<usize>) -> (Matrix<'a>, Matrix<'a>) {
+        let matrix = |view: Strided<Elements<'a>>, cols| {
+            let (offset, [.., row_stride, col_stride]) =
+                (view.offset_of([batch, kv_head, keys.start]), view.strides);
+            Matrix { data: view.data, offset, rows: keys.len(), cols, row_stride, col_stride }
+        };
+        (matrix(self.k, self.depth), matrix(self.v, self.value_depth))
+    }
+
     fn task(
         &self,
         batch: usize,
@@ -176,15 +199,12 @@ impl<'a> Attention<'a> {
         keys: Range<usize>,
         out: Rows,
     ) -> Task<'_> {
-        let kv_head = head / (self.heads / self.kv_heads);
-        let rows = |view: &Strided<'a>, head, len, positions: &Range<usize>, depth| {
-            view.matrix(batch, head, [len, depth]).slice(positions.clone(), 0..depth)
-        };
-        let bias = self.bias.map(|bias| bias.matrix(batch, head, [self.queries, self.keys]));
+        let (k, v) = self.keys_and_values(batch, head / (self.heads / self.kv_heads), keys.clone());
+        let bias = self.bias.map(|bias| bias.block(batch, head, [self.queries, self.keys]));
         Task {
-            q: rows(&self.q, head, self.queries, &queries, self.depth),
-            k: rows(&self.k, kv_head, self.keys, &keys, self.depth),
-            v: rows(&self.v, kv_head, self.keys, &keys, self.value_depth),
+            q: self.q.block(batch, head, [self.queries, self.depth]).slice(queries.clone(), 0..self.depth),
+            k,
+            v,
             bias: bias.map(|bias| bias.slice(queries.clone(), keys.clone())),
             scale: self.scale,
             diagonal: self

@@ -29,13 +29,13 @@ struct State<'a> {
 
 impl<'a> State<'a> {
     fn rows(task: &Task) -> usize {
-        task.q.shape()[1] + task.v.shape()[1] + 2
+        task.q.shape()[1] + task.v.cols + 2
     }
 
     #[inline(always)]
     fn new(task: &Task, lanes: usize, memory: &'a mut [f32]) -> Self {
         let (queries, rest) = memory.split_at_mut(task.q.shape()[1] * lanes);
-        let (values, rest) = rest.split_at_mut(task.v.shape()[1] * lanes);
+        let (values, rest) = rest.split_at_mut(task.v.cols * lanes);
         let (peak, total) = rest.split_at_mut(lanes);
         State { queries, values, peak, total }
     }
@@ -49,7 +49,7 @@ struct Keys<'a> {
 }
 
 pub(super) fn attend<V: Simd>(mut task: Task) {
-    let ([queries, depth], value_depth, width) = (task.q.shape(), task.v.shape()[1], Pair::<V>::LANES);
+    let ([queries, depth], value_depth, width) = (task.q.shape(), task.v.cols, Pair::<V>::LANES);
     let keys = task.visible_keys(queries - 1);
     let blind = (0..queries).take_while(|&query| task.visible_keys(query) == 0).count();
     (0..blind).for_each(|query| task.result(query).fill(0.0));
@@ -65,11 +65,15 @@ pub(super) fn attend<V: Simd>(mut task: Task) {
     let (k_copy, v_copy) = rest.split_at_mut(block_keys * k_width);
 
     for block in steps(0..keys, block_keys) {
-        let mut k = task.k.slice(block.clone(), 0..depth);
-        let mut v = task.v.slice(block.clone(), 0..value_depth);
-        if queries > COPY_ABOVE_QUERIES || !k.has_contiguous_rows() || !v.has_contiguous_rows() {
-            (k, v) = (k.pack::<V>(k_width, k_copy), v.pack::<V>(v_width, v_copy));
-        }
+        let (k, v) = match (task.k.contiguous_rows(), task.v.contiguous_rows()) {
+            (Some(k), Some(v)) if queries <= COPY_ABOVE_QUERIES => {
+                (k.slice(block.clone(), 0..depth), v.slice(block.clone(), 0..value_depth))
+            }
+            _ => (
+                task.k.pack_rows::<V>(block.clone(), k_width, k_copy),
+                task.v.pack_rows::<V>(block.clone(), v_width, v_copy),
+            ),
+        };
         let keys = Keys { first: block.start, k, v };
         for (group, state) in steps(blind..queries, width).zip(states.chunks_exact_mut(state_len)) {
             if group.len() > V::LANES {

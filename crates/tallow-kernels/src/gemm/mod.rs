@@ -12,6 +12,8 @@ mod packed;
 mod shallow;
 mod strip;
 
+use std::ops::Range;
+
 pub use deep::Deep;
 pub use double::gemm_f64;
 use half::{bf16, f16};
@@ -30,6 +32,16 @@ pub enum Elements<'a> {
     F16(&'a [f16]),
     /// Brain floats.
     BF16(&'a [bf16]),
+}
+
+impl Elements<'_> {
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::F32(data) => data.len(),
+            Self::F16(data) => data.len(),
+            Self::BF16(data) => data.len(),
+        }
+    }
 }
 
 /// A view of a matrix. Strides count elements, and may be zero or negative.
@@ -102,9 +114,17 @@ impl<'a> Matrix<'a> {
         Block::new(data, self.offset, [self.rows, self.cols], [self.row_stride, self.col_stride])
     }
 
+    /// Some rows, [packed](Block::pack) to `to`.
+    pub(crate) fn pack_rows<V: Simd>(self, rows: Range<usize>, width: usize, to: &mut [f32]) -> Block<'_> {
+        with_block!(self, all => {
+            all.slice(rows.clone(), 0..self.cols).pack::<V>(width, to);
+        });
+        Block::row_major(to, [rows.len(), self.cols], width)
+    }
+
     /// The matrix as it is stored, if that is as slices of `f32`.
     #[inline(always)]
-    fn contiguous_rows(self) -> Option<Block<'a>> {
+    pub(crate) fn contiguous_rows(self) -> Option<Block<'a>> {
         let Elements::F32(data) = self.data else { return None };
         Some(self.block(data)).filter(|block| block.has_contiguous_rows())
     }

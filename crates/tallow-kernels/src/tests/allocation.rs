@@ -33,9 +33,10 @@ unsafe impl GlobalAlloc for Counting {
 fn a_steady_loop_does_not_allocate() {
     let (x, mut out) = (Random(1).floats(270 * 40), vec![0.0; 270 * 40]);
     let (a, b) = (Matrix::row_major(&x, 10, 270), Matrix::row_major(&x, 10, 3));
-    let view = Strided { data: &x, offset: 0, strides: [0, 0, 8, 1] };
+    let view = Strided { data: &x[..], offset: 0, strides: [0, 0, 8, 1] };
     let (batch, heads, kv_heads, queries, keys, depth, value_depth) = (1, 1, 1, 40, 40, 8, 8);
-    let (q, k, v, bias, scale, causal, segments) = (view, view, view, None, 1.0, false, None);
+    let (q, k, v, bias, scale, causal, segments) =
+        (view, view.to_elements(), view.to_elements(), None, 1.0, false, None);
     let problem = Attention {
         batch,
         heads,

@@ -1,8 +1,11 @@
+use half::{bf16, f16};
+
 use super::{Random, assert_close, assert_identical, check_kernel, index, on_each_isa, on_one_thread};
 use crate::attention::{Attention, Gradients, Strided, attention, attention_backward};
+use crate::gemm::Elements;
 
 /// A view with a random layout, after `edit` has seen each element. Its storage is leaked.
-fn random_view(random: &mut Random, shape: [usize; 4], edit: impl Fn(f32) -> f32) -> Strided<'static> {
+fn random_view(random: &mut Random, shape: [usize; 4], edit: impl Fn(f32) -> f32) -> Strided<&'static [f32]> {
     let (data, offset, strides) = random.view(shape);
     Strided { data: Vec::leak(data.into_iter().map(edit).collect()), offset, strides }
 }
@@ -22,8 +25,8 @@ fn random_problem(random: &mut Random, queries: usize, keys: usize) -> Attention
         depth,
         value_depth,
         q: random_view(random, [batch, heads, queries, depth], |x| x),
-        k: random_view(random, [batch, kv_heads, keys, depth], |x| x),
-        v: random_view(random, [batch, kv_heads, keys, value_depth], |x| x),
+        k: random_view(random, [batch, kv_heads, keys, depth], |x| x).narrowed(random),
+        v: random_view(random, [batch, kv_heads, keys, value_depth], |x| x).narrowed(random),
         bias: (random.below(2) == 0).then(|| random_view(random, [batch, heads, queries, keys], mask)),
         scale: random.pick(&[0.2, 1.0, -0.5]),
         causal: random.below(2) == 0,
@@ -31,8 +34,25 @@ fn random_problem(random: &mut Random, queries: usize, keys: usize) -> Attention
     }
 }
 
-fn element(view: Strided, position: [usize; 4]) -> f64 {
-    view.data[index(view.offset, view.strides, position)].into()
+impl Strided<&'static [f32]> {
+    /// Sometimes rounded to a half type.
+    fn narrowed(self, random: &mut Random) -> Strided<Elements<'static>> {
+        let data = match random.below(4) {
+            0 => Elements::F16(Vec::leak(self.data.iter().copied().map(f16::from_f32).collect())),
+            1 => Elements::BF16(Vec::leak(self.data.iter().copied().map(bf16::from_f32).collect())),
+            _ => Elements::F32(self.data),
+        };
+        Strided { data, ..self.to_elements() }
+    }
+}
+
+fn element(view: Strided<Elements>, position: [usize; 4]) -> f64 {
+    let index = index(view.offset, view.strides, position);
+    match view.data {
+        Elements::F32(data) => data[index].into(),
+        Elements::F16(data) => data[index].into(),
+        Elements::BF16(data) => data[index].into(),
+    }
 }
 
 /// The keys that a query sees, with their weights.
@@ -43,8 +63,9 @@ fn plain_weights(p: &Attention, batch: usize, head: usize, query: usize) -> Vec<
     let visible =
         |&key: &usize| segment(key) == segment(query) && !(p.causal && key + p.queries > query + p.keys);
     let score = |key| {
-        let dot: f64 = (0..p.depth).map(|d| at(p.q, head, query, d) * at(p.k, kv_head, key, d)).sum();
-        dot * f64::from(p.scale) + p.bias.map_or(0.0, |bias| at(bias, head, query, key))
+        let dot: f64 =
+            (0..p.depth).map(|d| at(p.q.to_elements(), head, query, d) * at(p.k, kv_head, key, d)).sum();
+        dot * f64::from(p.scale) + p.bias.map_or(0.0, |bias| at(bias.to_elements(), head, query, key))
     };
     let scores: Vec<(usize, f64)> = (0..p.keys).filter(visible).map(|key| (key, score(key))).collect();
     if scores.iter().all(|&(_, score)| score == f64::NEG_INFINITY) {
@@ -71,7 +92,7 @@ fn check_gradients(random: &mut Random, p: &Attention) {
     for row in 0..rows {
         let (batch, query, head) = (row / p.heads / p.queries, row / p.heads % p.queries, row % p.heads);
         let (weights, kv_head) = (plain_weights(p, batch, head, query), head / (p.heads / p.kv_heads));
-        let of_query = |view, d| element(view, [batch, head, query, d]);
+        let of_query = |view: Strided<&[f32]>, d| element(view.to_elements(), [batch, head, query, d]);
         let of_key = |view, key, d| element(view, [batch, kv_head, key, d]);
         let slope =
             |key| (0..p.value_depth).map(|d| of_query(gradient, d) * of_key(p.v, key, d)).sum::<f64>();
@@ -161,10 +182,11 @@ fn extreme_biases_and_nan_queries_affect_only_their_own_rows() {
     let bias: Vec<f32> = rows.iter().flat_map(|row| (0..keys).map(|key| row[key / 200])).collect();
     let (mut q, kv) = (random.floats(7 * 8), random.floats(keys * 8));
     q[3 * 8] = f32::NAN;
-    let view = |data, offset, width: usize| Strided { data, offset, strides: [0, 0, width as isize, 1] };
+    let view =
+        |data, offset, width: usize| Strided::<&[f32]> { data, offset, strides: [0, 0, width as isize, 1] };
     for (first, queries) in (0..7).map(|first| (first, 1)).chain([(0, 7)]) {
         let (q, bias) = (view(&q, first * 8, 8), Some(view(&bias, first * keys, keys)));
-        let (k, v) = (view(&kv, 0, 8), view(&kv, 0, 8));
+        let (k, v) = (view(&kv, 0, 8).to_elements(), view(&kv, 0, 8).to_elements());
         let base = random_problem(&mut random, queries, keys);
         check(&Attention { depth: 8, value_depth: 8, q, k, v, bias, causal: false, ..base });
     }
@@ -172,10 +194,17 @@ fn extreme_biases_and_nan_queries_affect_only_their_own_rows() {
 
 #[test]
 fn inconsistent_problems_are_refused() {
-    let view = Strided { data: &[0.0; 8], offset: 0, strides: [0, 0, 2, 1] };
+    let view = Strided { data: &[0.0; 8][..], offset: 0, strides: [0, 0, 2, 1] };
     let sizes =
         Attention { batch: 1, heads: 1, kv_heads: 1, bias: None, ..random_problem(&mut Random(5), 4, 4) };
-    let good = Attention { depth: 2, value_depth: 2, q: view, k: view, v: view, ..sizes };
+    let good = Attention {
+        depth: 2,
+        value_depth: 2,
+        q: view,
+        k: view.to_elements(),
+        v: view.to_elements(),
+        ..sizes
+    };
     attention(&good, &mut [0.0; 8]);
     for bad in [
         Attention { keys: 5, ..good },

@@ -7,6 +7,8 @@ use tallow_kernels::rows;
 use super::copy::writable;
 use super::dense_copy;
 use super::elementwise::cast;
+use super::matmul::elements;
+use super::rotate::rotate;
 use crate::array::{Array, Layout};
 use crate::backend::Inputs;
 use crate::primitive::{Attention, Backward, Fused};
@@ -25,13 +27,15 @@ pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
             by_rows(inputs, |x, affine, _, out| rows::rms_norm(x, affine[0], eps as f32, out))
         }
         Fused::Attention(options) => attend(&options, inputs),
+        Fused::Rotate { interleaved } => rotate(inputs, interleaved),
     };
     cast(result?, dtype)
 }
 
 /// The backward pass by a kernel of its own, where there is one.
 pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
-    if inputs[0].dtype.widened() != DType::F32 || inputs.iter().any(|input| input.count() == 0) {
+    let has_kernel = inputs[0].dtype.widened() == DType::F32 && !matches!(backward.of, Fused::Rotate { .. });
+    if !has_kernel || inputs.iter().any(|input| input.count() == 0) {
         return None;
     }
     let (cotangent, output) = (inputs.pop()?, inputs.pop()?);
@@ -146,7 +150,9 @@ struct Heads<'a> {
 impl<'a> Heads<'a> {
     fn new(options: &'a Attention, inputs: &[Array], cotangent: Option<Array>) -> Result<Self> {
         let floats = inputs[..3 + usize::from(options.has_bias)].iter().cloned().chain(cotangent);
-        let mut arrays = floats.map(|x| cast(x, DType::F32)).collect::<Result<SmallVec<[_; 5]>>>()?;
+        // The kernels widen keys and values as they read them.
+        let widened = |(index, x)| if let 1 | 2 = index { Ok(x) } else { cast(x, DType::F32) };
+        let mut arrays = floats.enumerate().map(widened).collect::<Result<SmallVec<[_; 5]>>>()?;
         let merged = |x: &Array| {
             let (batch, rest) = x.shape().split_at(x.layout.rank() - 3);
             let layout = x.layout.reshape(&[batch.iter().product(), rest[0], rest[1], rest[2]])?;
@@ -168,14 +174,14 @@ impl<'a> Heads<'a> {
         self.arrays[0].shape()[..self.outer_axes()].iter().product()
     }
 
-    fn view(&self, array: usize, part: usize) -> Strided<'_> {
+    fn view(&self, array: usize, part: usize) -> Strided<&[f32]> {
+        self.view_of(array, part, Array::data)
+    }
+
+    fn view_of<'s, Data>(&'s self, array: usize, part: usize, data: fn(&'s Array) -> Data) -> Strided<Data> {
         let (x, outer) = (&self.arrays[array], self.outer_axes());
         let offset = x.layout.select(0..outer).offset_at(part);
-        Strided {
-            data: x.data(),
-            offset,
-            strides: std::array::from_fn(|axis| x.layout.strides[outer + axis]),
-        }
+        Strided { data: data(x), offset, strides: std::array::from_fn(|axis| x.layout.strides[outer + axis]) }
     }
 
     fn problem(&self, part: usize) -> attention::Attention<'_> {
@@ -189,8 +195,8 @@ impl<'a> Heads<'a> {
             depth: q[3],
             value_depth: v[3],
             q: self.view(0, part),
-            k: self.view(1, part),
-            v: self.view(2, part),
+            k: self.view_of(1, part, elements),
+            v: self.view_of(2, part, elements),
             bias: self.options.has_bias.then(|| self.view(3, part)),
             scale: self.options.scale as f32,
             causal: self.options.causal,

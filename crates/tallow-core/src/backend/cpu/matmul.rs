@@ -83,16 +83,20 @@ pub(super) fn prepare(epilogue: &[Stage], addends: &mut Inputs) -> Result<SmallV
     Ok(prepared)
 }
 
-/// The matrix in the last two axes of `x` that starts at `offset`.
-fn matrix(x: &Array, offset: usize) -> Matrix<'_> {
-    let data = match x.dtype {
+/// The whole buffer of an array of `f32` or a half type.
+pub(super) fn elements(x: &Array) -> Elements<'_> {
+    match x.dtype {
         DType::F16 => Elements::F16(x.data()),
         DType::BF16 => Elements::BF16(x.data()),
         _ => Elements::F32(x.data()),
-    };
+    }
+}
+
+/// The matrix in the last two axes of `x` that starts at `offset`.
+fn matrix(x: &Array, offset: usize) -> Matrix<'_> {
     let (Layout { shape, strides, .. }, last) = (&x.layout, x.layout.rank() - 1);
     Matrix {
-        data,
+        data: elements(x),
         offset,
         rows: shape[last - 1],
         cols: shape[last],

@@ -10,6 +10,7 @@ mod matmul;
 mod quantized;
 mod random;
 mod reduce;
+mod rotate;
 mod scan;
 mod scatter;
 mod sort;
