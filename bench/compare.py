@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Installs the peers, times them beside Tallow, and prints the table of docs/performance.md.
 
-Usage: compare.py [WORKLOAD ...]   (none: all). Needs Linux, Python 3.11, a C++ compiler and about 10 GB.
-The peers go into target/peers, or into the virtual environment that PEERS_VENV names. Run it with nothing
-else running.
+Usage: compare.py [WORKLOAD ...]   (none: all). Needs Debian, Python 3.11, a C++ compiler and about 15 GB.
+The peers go into target/peers, or into the virtual environment that PEERS_VENV names, and the language
+models into target/gguf or GGUF_FOLDER. Run it with nothing else running.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -15,9 +16,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-CORPUS = Path("/usr/share/games/fortunes/literature")
-PACKAGES = ["torch", "transformers", "sentence-transformers", "onnx", "onnxscript", "onnxruntime", "openvino"]
-PACKAGES += ["jax", "mlx[cpu]"]
+GGUF = Path(os.environ.setdefault("GGUF_FOLDER", str(TARGET / "gguf")))
+GGUF_FILES = ["smollm2-q8_0.gguf", "smollm2-q4_0.gguf", "llama1b-q4_k_m.gguf"]
+# llama-cpp-python is built from source, for this processor. A generic build is several times slower.
+PACKAGES = """torch transformers sentence-transformers onnx onnxscript onnxruntime openvino jax mlx[cpu]
+    ctranslate2 soundfile gguf llama-cpp-python""".split()
+DEBIAN_DATA = {
+    "corpus": ("fortunes", Path("/usr/share/games/fortunes/literature")),
+    "speech": ("pocketsphinx-testdata", Path("/usr/share/pocketsphinx/test/data/librivox")),
+}
 
 # The workloads that each group of peers.py times.
 GROUPS = {
@@ -26,6 +33,8 @@ GROUPS = {
     "corpus": ["embed-corpus"],
     "start": ["cold-start"],
     "training": ["train-tiny", "train-cnn", "train-gpt", "train-cnn-uncompiled", "train-gpt-uncompiled"],
+    "language": ["prefill-256", "decode-64"],
+    "depth": ["decode-64-at-4096"],
 }
 
 
@@ -34,18 +43,30 @@ def peers_python() -> Path:
     python = folder / "bin/python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    if subprocess.run([python, "-c", "import mlx, openvino, torch"], capture_output=True).returncode:
-        subprocess.run([python, "-m", "pip", "install", *PACKAGES], check=True, stdout=sys.stderr)
+    if subprocess.run([python, "-c", "import ctranslate2, llama_cpp, mlx"], capture_output=True).returncode:
+        native = os.environ | {"CMAKE_ARGS": "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF"}
+        subprocess.run([python, "-m", "pip", "install", *PACKAGES], check=True, stdout=sys.stderr, env=native)
     return python
 
 
-def install_corpus() -> None:
-    if CORPUS.exists():
+def install_data(package: str, path: Path) -> None:
+    if path.exists():
         return
     if os.geteuid() != 0:
-        sys.exit(f"{CORPUS} is missing: install Debian's package `fortunes`")
+        sys.exit(f"{path} is missing: install Debian's package `{package}`")
     subprocess.run(["apt-get", "update"], check=True, stdout=sys.stderr)
-    subprocess.run(["apt-get", "install", "--yes", "fortunes"], check=True, stdout=sys.stderr)
+    subprocess.run(["apt-get", "install", "--yes", package], check=True, stdout=sys.stderr)
+
+
+def prepare(group: str, python: Path) -> list[list[Path]]:
+    """Gets a group's data, and gives the arguments of each run of its workloads."""
+    if group in DEBIAN_DATA:
+        install_data(*DEBIAN_DATA[group])
+    if group not in ("language", "depth"):
+        return [[]]
+    if not all((GGUF / name).exists() for name in GGUF_FILES):
+        subprocess.run([python, ROOT / "bench/make_gguf.py", GGUF], check=True, stdout=sys.stderr)
+    return [[GGUF / name] for name in GGUF_FILES]
 
 
 def timings(*command: str | Path) -> list[tuple[str, str, float]]:
@@ -62,20 +83,19 @@ def main() -> None:
     if unknown := sorted(set(wanted) - set(known)):
         sys.exit(f"unknown workload {unknown[0]}: choose from {', '.join(known)}")
     python = peers_python()
-    if "embed-corpus" in wanted:
-        install_corpus()
     subprocess.run(["cargo", "build", "--release", "--package", "tallow-bench"], cwd=ROOT, check=True)
 
     table = ["| Workload | Tallow, ms | Fastest peer | Its ms | Ratio |", "|-|-:|-|-:|-:|"]
     for group, workloads in GROUPS.items():
         chosen = [workload for workload in workloads if workload in wanted]
-        theirs = timings(python, ROOT / "bench/peers.py", group) if chosen else []
-        for workload in chosen:
-            [(_, _, ours)] = timings(TARGET / "release/tallow-bench", workload)
-            best, peer = min(
-                (ms, peer) for name, peer, ms in theirs if name == workload.removesuffix("-uncompiled")
-            )
-            table.append(f"| `{workload}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")
+        if not chosen:
+            continue
+        runs, theirs = prepare(group, python), timings(python, ROOT / "bench/peers.py", group)
+        for workload, files in itertools.product(chosen, runs):
+            [(label, _, ours)] = timings(TARGET / "release/tallow-bench", workload, *files)
+            rivals = [(ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")]
+            best, peer = min(rivals)
+            table.append(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")
     print(*table, sep="\n")
 
 

@@ -20,6 +20,8 @@ import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")
+DEPTH = 4096
 rng = np.random.default_rng(0)
 
 
@@ -38,14 +40,27 @@ def normal(*shape: int) -> np.ndarray:
     return rng.standard_normal(shape, dtype=np.float32)
 
 
-def inference(_: str, peer: str) -> None:
-    """Runs MiniLM in PyTorch, or exported to ONNX Runtime or OpenVINO, all in f32."""
+def inference(kind: str, peer: str) -> None:
+    """Runs one network in PyTorch, or exported to ONNX Runtime or OpenVINO, all in f32."""
     import torch
     import transformers
 
     torch.set_grad_enabled(False)
-    net = transformers.AutoModel.from_pretrained(MINILM)
-    inputs = {"embed-query": torch.full((1, 12), 2000), "embed-batch": torch.full((32, 128), 2000)}
+    if kind == "embed":
+        net = transformers.AutoModel.from_pretrained(MINILM)
+        cases = {"embed-query": (1, 12), "embed-batch": (32, 128)}
+        inputs = {name: torch.full(shape, 2000) for name, shape in cases.items()}
+    elif kind == "resnet":
+        net = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+        inputs = {"resnet50": torch.randn(1, 3, 224, 224)}
+    else:
+        config = transformers.ParakeetEncoderConfig(
+            hidden_size=512, intermediate_size=2048, num_hidden_layers=17, num_attention_heads=8
+        )
+        net = transformers.ParakeetEncoder(config)
+        inputs = {"conformer": torch.randn(1, 1000, 80)}
+        if kind == "subsampling":
+            net, inputs = net.subsampling, {"subsampling": torch.randn(1, 3000, 80)}
 
     class FirstOutput(torch.nn.Module):
         def __init__(self) -> None:
@@ -53,7 +68,8 @@ def inference(_: str, peer: str) -> None:
             self.net = net
 
         def forward(self, x: torch.Tensor) -> torch.Tensor:
-            return self.net(x)[0]
+            out = self.net(x)
+            return out if isinstance(out, torch.Tensor) else out[0]
 
     model = FirstOutput().eval()
     for name, x in inputs.items():
@@ -213,6 +229,57 @@ def arrays(_: str, peer: str) -> None:
         report("small-ops-1000", peer, chain)
 
 
+def speech(_: str, peer: str) -> None:
+    import soundfile
+    import transformers
+
+    name = "openai/whisper-tiny"
+    audio = np.concatenate(
+        [soundfile.read(path, dtype="float32")[0] for path in sorted(SPEECH.glob("*.wav"))]
+    )
+    processor = transformers.WhisperProcessor.from_pretrained(name)
+    if peer == "torch":
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+        features = partial(processor, audio, sampling_rate=16000, return_tensors="pt")
+        report("whisper", peer, lambda: model.generate(features().input_features, language="en"))
+        return
+    import ctranslate2
+
+    prompt = processor.tokenizer.convert_tokens_to_ids(
+        ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
+        model = ctranslate2.models.Whisper(folder, compute_type=peer.split("-")[1], intra_threads=THREADS)
+
+    def run() -> None:
+        mel = processor(audio, sampling_rate=16000, return_tensors="np").input_features
+        model.generate(ctranslate2.StorageView.from_array(np.ascontiguousarray(mel)), [prompt], beam_size=1)
+
+    report("whisper", peer, run)
+
+
+def language(group: str, peer: str) -> None:
+    """Every quantized file in $GGUF_FOLDER, on a llama.cpp that pip built for this processor."""
+    from llama_cpp import Llama
+
+    def feed(model: Llama, depth: int, steps: int, tokens: int) -> None:
+        model.n_tokens = depth
+        for _ in range(steps):
+            model.eval([100] * tokens)
+
+    options = {"n_threads": THREADS, "n_threads_batch": THREADS, "flash_attn": peer.endswith("flash")}
+    for path in sorted(Path(os.environ["GGUF_FOLDER"]).glob("*-q*.gguf")):
+        if group == "language":
+            model = Llama(str(path), n_ctx=512, verbose=False, **options)
+            report(f"prefill-256 {path.name}", peer, partial(feed, model, 0, 1, 256))
+            report(f"decode-64 {path.name}", peer, partial(feed, model, 0, 64, 1))
+        else:
+            model = Llama(str(path), n_ctx=DEPTH + 64, verbose=False, **options)
+            feed(model, 0, 1, DEPTH)
+            report(f"decode-64-at-{DEPTH} {path.name}", peer, partial(feed, model, DEPTH, 64, 1))
+
+
 def cold_start(_: str, peer: str) -> None:
     """A new process loads the cached model and embeds one text."""
     from huggingface_hub import snapshot_download
@@ -236,6 +303,12 @@ GROUPS = {
     "corpus": (corpus, ["sentence-transformers"]),
     "start": (cold_start, ["onnxruntime"]),
     "training": (training, ["torch", "torch.compile", "jax"]),
+    "language": (language, ["llama.cpp", "llama.cpp-flash"]),
+    "depth": (language, ["llama.cpp", "llama.cpp-flash"]),
+    "resnet": (inference, ENGINES),
+    "subsampling": (inference, ENGINES),
+    "conformer": (inference, ENGINES),
+    "speech": (speech, ["torch", "ctranslate2-float32", "ctranslate2-int8"]),
 }
 
 if __name__ == "__main__":

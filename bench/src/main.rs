@@ -4,6 +4,7 @@
 
 mod arrays;
 mod embedding;
+mod language;
 mod training;
 
 use std::path::Path;
@@ -33,6 +34,9 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("train-gpt", |_| training::gpt(Mode::Compiled)),
     ("train-cnn-uncompiled", |_| training::cnn(Mode::Plain)),
     ("train-gpt-uncompiled", |_| training::gpt(Mode::Plain)),
+    ("prefill-256", |file| language::feed(file, 0, 1, 256)),
+    ("decode-64", |file| language::feed(file, 0, 64, 1)),
+    ("decode-64-at-4096", |file| language::feed(file, 4096, 64, 1)),
     ("compile-gpt", |_| training::gpt(Mode::Compiling)),
     ("compile-10k-nodes", |_| arrays::compile_nodes(10_000)),
     ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),
@@ -66,8 +70,14 @@ fn bench() -> Result<()> {
             format!("usage: tallow-bench WORKLOAD [FILE], where WORKLOAD is one of {}", names.join(", "));
         return Err(Error::new(ErrorKind::InvalidInput, usage));
     };
-    let milliseconds = median_time(prepare(file.as_deref().map(Path::new))?)?.as_secs_f64() * 1e3;
-    println!(r#"{{"workload": "{name}", "peer": "tallow", "ms": {milliseconds:.3}}}"#);
+    let file = file.as_deref().map(Path::new);
+    let milliseconds = median_time(prepare(file)?)?.as_secs_f64() * 1e3;
+    let label =
+        file.and_then(Path::file_name).map_or(name.to_string(), |file| format!("{name} {}", file.display()));
+    println!(
+        r#"{{"workload": {}, "peer": "tallow", "ms": {milliseconds:.5}}}"#,
+        serde_json::Value::from(label)
+    );
     Ok(())
 }
 
