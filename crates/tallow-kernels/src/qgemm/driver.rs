@@ -15,8 +15,8 @@ use crate::gemm::Epilogue;
 use crate::gemm::output::Output;
 use crate::memory::{Scratch, Shared};
 use crate::pool;
-use crate::simd::Vector;
-use crate::simd::integers::{Integers, enter_integers};
+use crate::simd::integers::Integers;
+use crate::simd::{Vector, enter};
 use crate::tile::{Lookahead, with_rows};
 
 /// The bytes of an unpacked piece.
@@ -77,7 +77,7 @@ impl Product<'_> {
 
     fn stream<I: Integers, F: Fixed>(&self, _: Range<usize>, panel: usize) {
         let (stored, width) = (Stored::<F>(self.weights.panel::<I>(panel), PhantomData), Outputs::<I>::LANES);
-        enter_integers!(I, {
+        enter!(I, {
             let step = (F::FORMAT.block_bytes() * width).div_ceil(F::FORMAT.groups);
             let (ahead, mut sums) =
                 (Lookahead { start: stored.0.wrapping_add(STREAM_AHEAD), step }, [Vector::zero()]);
@@ -110,7 +110,7 @@ impl Product<'_> {
             for groups in steps(0..self.inputs.groups, piece_groups) {
                 let [stored, next] =
                     [groups.start, groups.end].map(|at| start.add(format.header_at(at) * width));
-                enter_integers!(I, piece.fill::<I, F>(Stored(stored, PhantomData), groups.len()));
+                enter!(I, piece.fill::<I, F>(Stored(stored, PhantomData), groups.len()));
                 let step = (format.header_at(piece_groups) * width).div_ceil(groups.len());
                 self.tiles::<I, F::Like>(piece, groups, rows.start, Lookahead { start: next, step }, sums);
             }
@@ -130,7 +130,7 @@ impl Product<'_> {
     ) {
         // Every tile prefetches its share, so that memory is kept evenly busy.
         ahead.step = ahead.step.div_ceil(sums.len().div_ceil(I::TILE_ROWS));
-        enter_integers!(I, {
+        enter!(I, {
             for (index, sums) in sums.chunks_mut(I::TILE_ROWS).enumerate() {
                 let inputs = self.inputs.at(first_row + index * I::TILE_ROWS, sums.len(), groups.start);
                 with_rows!(@among [2 4 6 8] ROWS, sums.len(), I::TILE_ROWS, {
@@ -151,7 +151,7 @@ impl Product<'_> {
     unsafe fn finish<I: Integers>(&self, sums: &[Outputs<I>], first_row: usize, panel: usize) {
         let cols = step(panel, Outputs::<I>::LANES, self.output.cols);
         let (tiles, rest) = sums.as_chunks::<8>();
-        enter_integers!(I, {
+        enter!(I, {
             // SAFETY: the caller vouches for the outputs.
             unsafe {
                 for (index, &tile) in tiles.iter().enumerate() {

@@ -4,7 +4,8 @@ use super::format::{Format, GROUP, STEPS};
 use crate::block::step;
 use crate::memory::{Scratch, Shared};
 use crate::pool;
-use crate::simd::integers::{Integers, enter_integers};
+use crate::simd::enter;
+use crate::simd::integers::Integers;
 
 /// About how many inputs one task rounds.
 const TASK_INPUTS: usize = 32 << 10;
@@ -48,7 +49,7 @@ impl Inputs {
                 let Some(values) = values.get(row * cols..(row + 1) * cols) else {
                     return places.for_each(|group| *group = Group::default());
                 };
-                enter_integers!(I, {
+                enter!(I, {
                     for (group, values) in places.zip(values.as_chunks().0) {
                         *group = Group::new(values, format, offset);
                     }

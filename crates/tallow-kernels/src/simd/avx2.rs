@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
+use super::features::{Features, Target};
 use super::intrinsics::{methods, operators};
 use super::{MAX_LANES, Simd, Vector};
 
@@ -126,19 +127,12 @@ impl Vector for Avx2 {
     }
 }
 
+impl Target for Avx2 {
+    const FEATURES: Features = Features::Avx2;
+}
+
 impl Simd for Avx2 {
     const TILE_ROWS: usize = 6;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        #[inline(never)]
-        fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `Avx2` is only used on a processor that has it.
-        unsafe { with_features(kernel) }
-    }
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {

@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
+use super::features::{Features, Target};
 use super::intrinsics::{methods, operators};
 use super::{Avx2, MAX_LANES, Simd, Vector};
 
@@ -122,20 +123,13 @@ impl Vector for Avx512 {
     }
 }
 
+impl Target for Avx512 {
+    const FEATURES: Features = Features::Avx512;
+}
+
 impl Simd for Avx512 {
     // Sixteen sums hide the latency of two multiply-add units. More rows would run out of address registers.
     const TILE_ROWS: usize = 8;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-        #[inline(never)]
-        fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: `Avx512` is only used on a processor that has it.
-        unsafe { with_features(kernel) }
-    }
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {

@@ -1,6 +1,6 @@
 //! The vector traits that kernels are written over, and the run-time choice among their instances.
 //!
-//! A generic function gets an instruction set's features only by being inlined into [`Simd::enter`].
+//! A generic function gets an instruction set's features only by being inlined into [`enter`].
 //! So functions and closures that handle vectors are `#[inline(always)]`, and code that runs on the
 //! pool enters again. A function passed by name is called through a shim that is not: wrap it in
 //! [`inlined`].
@@ -10,6 +10,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod element;
+pub(crate) mod features;
 pub(crate) mod integers;
 #[cfg(target_arch = "x86_64")]
 mod intrinsics;
@@ -24,6 +25,7 @@ pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
 pub(crate) use element::Element;
+pub(crate) use features::enter;
 use half::{bf16, f16};
 pub(crate) use isa::{Isa, dispatch};
 pub(crate) use pair::Pair;
@@ -167,12 +169,9 @@ pub(crate) trait Vector:
 /// An instruction set, named by the type of its register.
 ///
 /// The methods are safe because only [`dispatch`] names an instance, after checking the processor.
-pub(crate) trait Simd: Vector + 'static {
+pub(crate) trait Simd: Vector + features::Target + 'static {
     /// How many rows of two registers a matrix product can keep in registers.
     const TILE_ROWS: usize;
-
-    /// Runs `kernel`, which must be an `#[inline(always)]` closure, compiled for this instruction set.
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R;
 
     /// Transposes the square formed by the first `LANES` rows.
     fn transpose(rows: &mut [Self; MAX_LANES]);
@@ -189,17 +188,6 @@ pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
-
-/// Evaluates an expression compiled for the instruction set `$simd`, in a function of its own.
-macro_rules! enter {
-    ($simd:ty, $kernel:expr) => {
-        <$simd as $crate::simd::Simd>::enter(
-            #[inline(always)]
-            || $kernel,
-        )
-    };
-}
-pub(crate) use enter;
 
 /// A closure that is always inlined, as those that handle vectors must be.
 macro_rules! inlined {

@@ -5,6 +5,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use half::{bf16, f16};
 
+use super::features::{Features, Target};
 use super::{MAX_LANES, Simd, Vector};
 
 #[derive(Clone, Copy)]
@@ -129,13 +130,12 @@ fn widen_f16(value: f16) -> f32 {
     f32::from_bits(magnitude.to_bits() | not_finite | (bits & 0x8000) << 16)
 }
 
+impl Target for Portable {
+    const FEATURES: Features = Features::Baseline;
+}
+
 impl Simd for Portable {
     const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 8 } else { 4 };
-
-    #[inline(never)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {

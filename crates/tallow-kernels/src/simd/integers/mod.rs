@@ -9,20 +9,18 @@ pub(crate) use portable::PortableIntegers;
 pub(crate) use x86::{Avx2Integers, VnniIntegers};
 
 use super::Simd;
+use super::features::Target;
 
 /// As many lanes as [`Floats`](Integers::Floats) has. Pointers must be valid for that many elements.
 ///
 /// The methods are safe because only [`dispatch_integers`] names an instance, after checking the processor.
-pub(crate) trait Integers: Copy + 'static {
+pub(crate) trait Integers: Target + Copy + 'static {
     type Floats: Simd;
 
     /// How many rows of two registers a product can keep in registers. It is even.
     const TILE_ROWS: usize;
     /// Whether weights that use all eight bits are held as signed. Narrower ones never are.
     const HAS_SIGNED_WEIGHTS: bool;
-
-    /// Like [`Simd::enter`], with the features of the floats too.
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R;
 
     fn splat(lane: u32) -> Self;
     unsafe fn load(from: *const u32) -> Self;
@@ -83,14 +81,3 @@ macro_rules! dispatch_integers {
     };
 }
 pub(crate) use dispatch_integers;
-
-/// Evaluates an expression compiled for `$integers`, in a function of its own.
-macro_rules! enter_integers {
-    ($integers:ty, $kernel:expr) => {
-        <$integers as $crate::simd::integers::Integers>::enter(
-            #[inline(always)]
-            || $kernel,
-        )
-    };
-}
-pub(crate) use enter_integers;

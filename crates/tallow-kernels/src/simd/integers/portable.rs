@@ -3,21 +3,21 @@
 use std::array::from_fn;
 
 use super::Integers;
+use crate::simd::features::{Features, Target};
 use crate::simd::{Portable, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct PortableIntegers([u32; 4]);
+
+impl Target for PortableIntegers {
+    const FEATURES: Features = Features::Baseline;
+}
 
 impl Integers for PortableIntegers {
     type Floats = Portable;
 
     const TILE_ROWS: usize = 2;
     const HAS_SIGNED_WEIGHTS: bool = true;
-
-    #[inline(never)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
 
     #[inline(always)]
     fn splat(lane: u32) -> Self {

@@ -4,8 +4,9 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Integers;
+use crate::simd::features::{Features, Target};
 use crate::simd::intrinsics::methods;
-use crate::simd::{Avx2, Avx512, Simd};
+use crate::simd::{Avx2, Avx512};
 
 /// Defines the methods that differ between register widths only by their intrinsics' names.
 macro_rules! moves {
@@ -54,17 +55,16 @@ macro_rules! moves {
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2Integers(__m256i);
 
+impl Target for Avx2Integers {
+    const FEATURES: Features = Features::Avx2;
+}
+
 /// Sums of narrow weights stay in 16-bit halves for as long as they fit, which saves an instruction in three.
 impl Integers for Avx2Integers {
     type Floats = Avx2;
 
     const TILE_ROWS: usize = 4;
     const HAS_SIGNED_WEIGHTS: bool = true;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        Avx2::enter(kernel)
-    }
 
     moves!(
         _mm256_set1_epi32,
@@ -134,22 +134,15 @@ fn opaque(mut value: __m256i) -> __m256i {
 #[derive(Clone, Copy)]
 pub(crate) struct VnniIntegers(__m512i);
 
+impl Target for VnniIntegers {
+    const FEATURES: Features = Features::Avx512Vnni;
+}
+
 impl Integers for VnniIntegers {
     type Floats = Avx512;
 
     const TILE_ROWS: usize = 6;
     const HAS_SIGNED_WEIGHTS: bool = false;
-
-    #[inline(always)]
-    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        #[inline(never)]
-        fn with_features<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the type is only used on a processor that has these.
-        unsafe { with_features(kernel) }
-    }
 
     moves!(
         _mm512_set1_epi32,
