@@ -105,8 +105,9 @@ def check_run(folder: Path) -> None:
     expected = load_file(GRAPH.with_name("version_1_expected.safetensors"))
     np.save(folder / "x.npy", expected["input"])
     tallow("run", GRAPH, "--input", f"input={folder / 'x.npy'}", "--output", folder / "run.npz")
-    for actual, name in zip(np.load(folder / "run.npz").values(), ["scores", "gradient"], strict=True):
-        np.testing.assert_allclose(actual, expected[name], atol=1e-5)
+    outputs = np.load(folder / "run.npz")
+    np.testing.assert_allclose(outputs["scores"], expected["scores"], atol=1e-5)
+    np.testing.assert_array_equal(outputs["best"], expected["scores"].argmax(-1), strict=True)
 
 
 if __name__ == "__main__":

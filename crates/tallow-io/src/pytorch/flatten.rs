@@ -17,6 +17,7 @@ const BASE_ALLOWANCE: usize = 64 << 20;
 const ALLOWANCE_PER_BYTE: usize = 256;
 const LARGEST_ALLOWANCE: usize = 1 << 30;
 const VALUE_COST: usize = 64;
+/// For a tensor, and again for each of its axes.
 const TENSOR_COST: usize = 1024;
 
 /// Where an `nn.Module` keeps what its `state_dict` lists.
@@ -75,7 +76,7 @@ impl<'p, 'a> Walk<'p, 'a> {
         if let Some(tensor) =
             self.storages.tensor(self.pickle, Value::Object(index)).map_err(in_tensor(&self.path))?
         {
-            self.spend(TENSOR_COST + self.path.len())?;
+            self.spend(TENSOR_COST * (1 + tensor.shape()?.len()) + self.path.len())?;
             return match self.found.tensors.insert(self.path.clone(), tensor) {
                 Some(_) => Err(in_tensor(&self.path)(damaged("two paths join to this name"))),
                 None => Ok(()),

@@ -12,6 +12,9 @@ use crate::parse::{AXES_LIMIT, NESTING_LIMIT, bytes_of, damaged, over_nesting_li
 /// The most elements in a view that repeats them, as `expand` does, and so promises more than is stored.
 const REPEATED_LIMIT: usize = 1 << 28;
 
+/// Keys are numbers, and each use of one hashes it.
+const KEY_LIMIT: usize = 256;
+
 /// The names of each dtype: as a class of storage where it has one, and as itself.
 const DTYPES: &[(&[&str], DType)] = &[
     (&["FloatStorage", "float32"], DType::F32),
@@ -45,6 +48,9 @@ impl<'a> StorageId<'a> {
         else {
             return Err(malformed());
         };
+        if key.len() > KEY_LIMIT {
+            return Err(malformed());
+        }
         let start = match rest.first().map(|&view| pickle.items(view)) {
             Some(&[_, start, _]) => index(start)?,
             _ => 0,

@@ -49,6 +49,17 @@ pub(super) fn join<const N: usize>(mut low: [u8; N], high: [u8; N], shift: u32) 
     low
 }
 
+/// 32 fifth bits, then the nibbles below them.
+#[inline(always)]
+pub(super) fn five_bit_codes(bytes: &[u8]) -> [u8; 32] {
+    let fifth_bits = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    let mut codes = planes::<4, 16, 32>(&bytes[4..]);
+    for (index, code) in codes.iter_mut().enumerate() {
+        *code |= if fifth_bits & (1 << index) == 0 { 0 } else { 16 };
+    }
+    codes
+}
+
 /// The eight 6-bit scales and minima in the 12 bytes that `Q4_K` and `Q5_K` give them.
 ///
 /// The first four of each have a byte to themselves. The others have a nibble, and those bytes' spare bits.

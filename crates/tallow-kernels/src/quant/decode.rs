@@ -1,8 +1,8 @@
 //! Blocks to values. The order of each product is GGML's, which makes the results the same bits.
 
-use super::bits::{half, join, planes, scales_and_minima};
+use super::bits::{five_bit_codes, half, join, planes, scales_and_minima};
 use super::{IQ4_LEVELS, QType, assert_whole_blocks, codebook};
-use crate::simd::{dispatch, enter};
+use crate::simd::{Vector, dispatch, enter};
 
 /// Twice the values of a float with 2 bits of exponent and 1 of mantissa.
 const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
@@ -29,11 +29,11 @@ pub fn decode(kind: QType, blocks: &[u8], out: &mut [f32]) {
         Q5_0 => q5_0,
         Q5_1 => q5_1,
         Q8_0 => q8_0,
-        Q2_K => q2_k,
-        Q3_K => q3_k,
-        Q4_K => q4_k,
-        Q5_K => q5_k,
-        Q6_K => q6_k,
+        Q2_K => q2_k::<V>,
+        Q3_K => q3_k::<V>,
+        Q4_K => q4_k::<V>,
+        Q5_K => q5_k::<V>,
+        Q6_K => q6_k::<V>,
         IQ4_NL => iq4_nl,
         IQ4_XS => iq4_xs,
         TQ1_0 => tq1_0,
@@ -97,17 +97,6 @@ fn q4_1(block: &[u8], out: &mut [f32]) {
     shifted(half(block), &planes::<4, 16, 32>(&block[4..]), half(&block[2..]), out);
 }
 
-/// 32 fifth bits, then the nibbles below them.
-#[inline(always)]
-fn five_bit_codes(bytes: &[u8]) -> [u8; 32] {
-    let fifth_bits = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-    let mut codes = planes::<4, 16, 32>(&bytes[4..]);
-    for (index, code) in codes.iter_mut().enumerate() {
-        *code |= if fifth_bits & (1 << index) == 0 { 0 } else { 16 };
-    }
-    codes
-}
-
 #[inline(always)]
 fn q5_0(block: &[u8], out: &mut [f32]) {
     centred(half(block), &five_bit_codes(&block[2..]), 16, out);
@@ -124,52 +113,68 @@ fn q8_0(block: &[u8; 34], out: &mut [f32]) {
     centred(half(&[low, high]), &codes, 0, out);
 }
 
+/// `scale * (code - zero) - minimum`, with a scale and a minimum for each of `N` groups.
+///
+/// Left to itself, the compiler gives each group a lane and scatters the results, which is far slower.
 #[inline(always)]
-fn q2_k(block: &[u8], out: &mut [f32]) {
-    let (unit, minimum_unit) = (half(&block[80..]), half(&block[82..]));
-    for (group, (codes, out)) in groups::<16>(&planes::<2, 32, 256>(&block[16..]), out) {
-        let (scale, minimum) = (f32::from(block[group] & 15), f32::from(block[group] >> 4));
-        shifted(unit * scale, codes, -(minimum_unit * minimum), out);
+fn grouped<V: Vector, const N: usize>(
+    scales: [f32; N],
+    codes: [u8; 256],
+    zero: u8,
+    minima: [f32; N],
+    out: &mut [f32],
+) {
+    centred(1.0, &codes, zero, out);
+    for (index, out) in out.chunks_exact_mut(V::LANES).enumerate() {
+        let group = index * V::LANES * N / 256;
+        (V::splat(scales[group]) * V::read(out) - V::splat(minima[group])).write(out);
     }
 }
 
+/// `unit * (number - zero)`, where the unit is the half at the start of its bytes.
 #[inline(always)]
-fn q3_k(block: &[u8], out: &mut [f32]) {
+fn in_units<const N: usize>(unit: &[u8], numbers: [u8; N], zero: u8) -> [f32; N] {
+    let mut scaled = [0.0; N];
+    centred(half(unit), &numbers, zero, &mut scaled);
+    scaled
+}
+
+#[inline(always)]
+fn q2_k<V: Vector>(block: &[u8], out: &mut [f32]) {
+    let nibbles = planes::<4, 16, 32>(block);
+    let nibbles = nibbles.as_chunks::<16>().0;
+    let (scales, minima) = (in_units(&block[80..], nibbles[0], 0), in_units(&block[82..], nibbles[1], 0));
+    grouped::<V, 16>(scales, planes::<2, 32, 256>(&block[16..]), 0, minima, out);
+}
+
+#[inline(always)]
+fn q3_k<V: Vector>(block: &[u8], out: &mut [f32]) {
     let codes = join(planes::<2, 32, 256>(&block[32..]), planes::<1, 32, 256>(block), 2);
     let scales = join(planes::<4, 8, 16>(&block[96..]), planes::<2, 4, 16>(&block[104..]), 4);
-    let unit = half(&block[108..]);
-    for (group, (codes, out)) in groups::<16>(&codes, out) {
-        centred(unit * (f32::from(scales[group]) - 32.0), codes, 4, out);
-    }
+    grouped::<V, 16>(in_units(&block[108..], scales, 32), codes, 4, [0.0; 16], out);
 }
 
 #[inline(always)]
-fn groups_of_32_with_minima(block: &[u8], codes: &[u8], out: &mut [f32]) {
-    let (unit, minimum_unit) = (half(block), half(&block[2..]));
+fn groups_of_32_with_minima<V: Vector>(block: &[u8], codes: [u8; 256], out: &mut [f32]) {
     let [scales, minima] = scales_and_minima(&block[4..]);
-    for (group, (codes, out)) in groups::<32>(codes, out) {
-        shifted(unit * f32::from(scales[group]), codes, -(minimum_unit * f32::from(minima[group])), out);
-    }
+    grouped::<V, 8>(in_units(block, scales, 0), codes, 0, in_units(&block[2..], minima, 0), out);
 }
 
 #[inline(always)]
-fn q4_k(block: &[u8], out: &mut [f32]) {
-    groups_of_32_with_minima(block, &planes::<4, 32, 256>(&block[16..]), out);
+fn q4_k<V: Vector>(block: &[u8], out: &mut [f32]) {
+    groups_of_32_with_minima::<V>(block, planes::<4, 32, 256>(&block[16..]), out);
 }
 
 #[inline(always)]
-fn q5_k(block: &[u8], out: &mut [f32]) {
+fn q5_k<V: Vector>(block: &[u8], out: &mut [f32]) {
     let codes = join(planes::<4, 32, 256>(&block[48..]), planes::<1, 32, 256>(&block[16..]), 4);
-    groups_of_32_with_minima(block, &codes, out);
+    groups_of_32_with_minima::<V>(block, codes, out);
 }
 
 #[inline(always)]
-fn q6_k(block: &[u8], out: &mut [f32]) {
+fn q6_k<V: Vector>(block: &[u8], out: &mut [f32]) {
     let codes = join(planes::<4, 64, 256>(block), planes::<2, 32, 256>(&block[128..]), 4);
-    let unit = half(&block[208..]);
-    for (group, (codes, out)) in groups::<16>(&codes, out) {
-        centred(unit * f32::from(block[192 + group].cast_signed()), codes, 32, out);
-    }
+    grouped::<V, 16>(in_units(&block[208..], block[192..].as_chunks().0[0], 0), codes, 32, [0.0; 16], out);
 }
 
 #[inline(always)]
