@@ -27,6 +27,11 @@ pub fn text_counter() -> ProgressBar {
     ProgressBar::no_length().with_style(style("{human_pos} texts in {elapsed}"))
 }
 
+/// The share of a job that is done, after a message. It shows once it has a position.
+pub fn share_bar() -> ProgressBar {
+    ProgressBar::no_length().with_style(style("{msg} {wide_bar} {percent}%, {eta} left"))
+}
+
 fn download_bar(file: &str, size: u64) -> ProgressBar {
     let bar = ProgressBar::new(size)
         .with_style(style("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left"))

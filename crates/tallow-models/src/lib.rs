@@ -24,7 +24,10 @@ mod tasks;
 mod tokenizer;
 
 pub use chat::{ChatOptions, Message};
-pub use decoder::{Decoder, DecoderCache, DecoderConfig, DecoderOptions, DecoderRunner};
+pub use decoder::{
+    Decoder, DecoderCache, DecoderConfig, DecoderOptions, DecoderRunner, Perplexity, PerplexityOptions,
+    Quantization, quantize,
+};
 pub use download::download;
 pub use encoder::{Encoder, EncoderConfig, TokenBatch};
 pub use generation::{Cancellation, Constraint, Finish, Generation, GenerationOptions, Sampler};

@@ -6,6 +6,8 @@ mod download;
 mod embed;
 mod generate;
 mod inspect;
+mod perplexity;
+mod quantize;
 mod rerank;
 mod run;
 
@@ -19,6 +21,10 @@ pub enum Command {
     Generate(generate::Generate),
     /// Holds a conversation with a language model
     Chat(chat::Chat),
+    /// Writes a language model as a quantized GGUF file
+    Quantize(quantize::Quantize),
+    /// Prints a language model's perplexity on a text
+    Perplexity(perplexity::Perplexity),
     /// Prints an embedding for each text, as a line of JSON
     Embed(embed::Embed),
     /// Prints the texts in order of how well they answer a query, as lines of JSON
@@ -38,6 +44,8 @@ impl Command {
         match self {
             Self::Generate(command) => command.run(),
             Self::Chat(command) => command.run(),
+            Self::Quantize(command) => command.run(),
+            Self::Perplexity(command) => command.run(),
             Self::Embed(command) => command.run(),
             Self::Rerank(command) => command.run(),
             Self::Download(command) => command.run(),

@@ -8,6 +8,7 @@ mod graphs;
 #[allow(dead_code, reason = "the tests of tallow-io use the rest")]
 #[path = "../../../tallow-io/tests/io/mock_hub.rs"]
 mod mock_hub;
+mod quantize;
 mod rerank;
 mod timing;
 mod weight_files;

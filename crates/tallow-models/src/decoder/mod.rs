@@ -1,13 +1,16 @@
 //! Llama, Mistral, Qwen, Gemma, Phi-3 and GPT-2, as one transformer decoder.
 //!
 //! `stored` reads a model's files into a configuration (`config`) and tensors with transformers' names.
-//! `runner` compiles the decoder for generation.
+//! `gguf` translates those tensors from and to llama.cpp's. `runner` compiles the decoder for generation.
 
 mod attention;
 mod block;
 mod config;
 mod family;
+mod gguf;
 mod norm;
+mod perplexity;
+mod quantize;
 mod rotary;
 mod runner;
 mod stored;
@@ -22,10 +25,12 @@ use attention::Continued;
 use block::Block;
 pub use config::DecoderConfig;
 use norm::Norm;
+pub use perplexity::{Perplexity, PerplexityOptions};
+pub use quantize::{Quantization, quantize};
 use rotary::Rotary;
 pub use runner::{DecoderCache, DecoderRunner};
 pub use stored::DecoderOptions;
-pub(crate) use stored::StoredDecoder;
+use stored::StoredDecoder;
 
 use crate::named::Named;
 
@@ -80,7 +85,7 @@ struct Pass<'a> {
 }
 
 impl Decoder {
-    /// Loads a model from the hub or a folder, without its tokenizer.
+    /// Loads a model from the hub, a folder or a GGUF file, without its tokenizer.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
         Self::load_with(source, &DecoderOptions::new())
     }

@@ -43,6 +43,9 @@ pub(super) struct Yarn {
 }
 
 impl Rotary {
+    /// The base of models that name none.
+    pub const BASE: f64 = 10_000.0;
+
     pub fn plain(width: usize, base: f64) -> Self {
         Self { width, base, scaling: Scaling::None, magnitude: 1.0 }
     }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tallow_core::{DType, Error, ErrorKind, QType, Result, Tree, Weight};
-use tallow_io::{ModelFiles, ModelSource};
+use tallow_io::{Gguf, ModelFiles, ModelSource};
 use tallow_nn::{Lora, Weights};
 
 use super::family::Family;
-use super::{Decoder, DecoderConfig};
+use super::{Decoder, DecoderConfig, gguf};
 use crate::json::{damaged, unsupported};
 use crate::load_lora;
 
-pub(super) const HEAD: &str = "lm_head.weight";
+const HEAD: &str = "lm_head.weight";
 
 /// How [`Decoder::load_with`] loads a model.
 ///
@@ -70,16 +70,24 @@ impl DecoderOptions {
 
 /// A configuration, and tensors that have the names and shapes that [`Decoder::new`] asks for.
 #[derive(Clone)]
-pub(crate) struct StoredDecoder {
+pub(super) struct StoredDecoder {
     /// What errors call the model.
-    pub(super) name: String,
-    pub(super) config: DecoderConfig,
-    pub(super) tensors: BTreeMap<String, Weight>,
+    pub name: String,
+    pub config: DecoderConfig,
+    pub tensors: BTreeMap<String, Weight>,
 }
 
 impl StoredDecoder {
     pub fn read(files: &ModelFiles) -> Result<Self> {
-        let config = DecoderConfig::load(files)?;
+        Self::read_from(files, gguf::find(files)?.as_ref())
+    }
+
+    /// Reads the model's GGUF file if it has one, and otherwise transformers' files.
+    pub fn read_from(files: &ModelFiles, gguf: Option<&Gguf>) -> Result<Self> {
+        if let Some(file) = gguf {
+            return Self::from_gguf(file, files.to_string());
+        }
+        let config = DecoderConfig::from_json(files)?;
         let mut tensors = BTreeMap::new();
         for (stored_name, tensor) in files.tensors("")? {
             let Some(name) = name_in_decoder(config.family, &stored_name) else { continue };
@@ -110,13 +118,15 @@ impl StoredDecoder {
         self.expect_no_leftovers(&decoder).map(|()| decoder)
     }
 
-    pub(super) fn embeddings_name(&self) -> String {
+    fn embeddings_name(&self) -> String {
         let names = self.config.family.names();
         format!("{}.{}.weight", names.body, names.tokens)
     }
 
     /// Gives `lora` the decoder's names, and the decoder what `lora` needs.
     fn fit_to(&mut self, lora: Lora) -> Lora {
+        // Moving the model's rows and not the adapter's keeps one that is trained here in PEFT's order.
+        self.set_interleaved(false);
         let renamed = |(name, tensor): (&String, &_)| {
             name_in_decoder(self.config.family, name).map(|name| (name, Clone::clone(tensor)))
         };

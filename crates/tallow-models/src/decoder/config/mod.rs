@@ -1,5 +1,6 @@
 //! A decoder's architecture and sizes, whichever file they came from.
 
+mod gguf;
 mod settings;
 mod transformers;
 
@@ -10,6 +11,7 @@ use super::exceeds;
 use super::family::Family;
 use super::rotary::{Rotary, Scaling, is_positive};
 use crate::activation::Activation;
+pub(super) use gguf::ROPE_TENSORS;
 
 /// The architecture and sizes of a [`Decoder`](crate::Decoder).
 #[derive(Clone, Debug, PartialEq)]
@@ -55,8 +57,15 @@ pub(super) struct Biases {
 }
 
 impl DecoderConfig {
-    /// Reads the model's `config.json`.
+    /// Reads the model's `config.json`, or its GGUF file's metadata.
     pub fn load(files: &ModelFiles) -> Result<Self> {
+        match super::gguf::find(files)? {
+            Some(file) => Self::from_gguf(&file).map_err(|error| error.context(files)),
+            None => Self::from_json(files),
+        }
+    }
+
+    pub(super) fn from_json(files: &ModelFiles) -> Result<Self> {
         transformers::read(&files.get("config.json")?)
     }
 

@@ -65,6 +65,11 @@ impl Settings {
         }
     }
 
+    /// For a setting that files turn off with a 0.
+    pub fn find_nonzero(&self, key: &str) -> Result<Option<f64>, String> {
+        if self.find(key)? == Some(0.0) { Ok(None) } else { self.find_positive(key) }
+    }
+
     pub fn positive(&self, key: &str) -> Result<f64, String> {
         required(key, self.find_positive(key)?)
     }

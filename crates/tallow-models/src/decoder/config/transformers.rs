@@ -199,7 +199,7 @@ fn rotaries(family: Family, settings: &Settings, depth: usize) -> Result<(Rotary
     let (older, newer) = (settings.find_group("rope_scaling")?, settings.find_group("rope_parameters")?);
     let newer = newer.unwrap_or_default();
     let read = |group: Settings, base_key: &str| {
-        let base = settings.find_positive(base_key)?.unwrap_or(10_000.0);
+        let base = settings.find_positive(base_key)?.unwrap_or(Rotary::BASE);
         let share = settings.find_positive("partial_rotary_factor")?.unwrap_or(1.0);
         rotary(
             family,
@@ -249,16 +249,15 @@ fn rotary(family: Family, model: &Settings, group: &Settings, depth: usize) -> R
 
 /// The scaling, and the magnitude that goes with it.
 fn yarn(group: &Settings, factor: f64, trained_length: usize) -> Result<(Scaling, f64), String> {
-    let nonzero = |key| group.find::<f64>(key).map(|number| number.filter(|&number| number != 0.0));
-    let magnitude = match nonzero("mscale")?.zip(nonzero("mscale_all_dim")?) {
+    let magnitude = match group.find_nonzero("mscale")?.zip(group.find_nonzero("mscale_all_dim")?) {
         Some((turned, all)) => Yarn::magnitude(factor, turned) / Yarn::magnitude(factor, all),
         None => Yarn::magnitude(factor, 1.0),
     };
     let yarn = Yarn {
         factor,
         trained_length,
-        fast_turns: nonzero("beta_fast")?.unwrap_or(Yarn::FAST_TURNS),
-        slow_turns: nonzero("beta_slow")?.unwrap_or(Yarn::SLOW_TURNS),
+        fast_turns: group.find_nonzero("beta_fast")?.unwrap_or(Yarn::FAST_TURNS),
+        slow_turns: group.find_nonzero("beta_slow")?.unwrap_or(Yarn::SLOW_TURNS),
         rounds: group.find("truncate")?.unwrap_or(true),
     };
     Ok((Scaling::Yarn(yarn), magnitude))

@@ -2,7 +2,6 @@
 
 mod read;
 mod splitting;
-#[allow(dead_code)]
 mod write;
 
 use std::collections::BTreeMap;
@@ -10,7 +9,6 @@ use std::collections::BTreeMap;
 use tallow_io::GgufValue;
 
 pub(crate) use read::read;
-#[allow(unused_imports)]
 pub(crate) use write::write;
 
 type Metadata = BTreeMap<String, GgufValue>;

@@ -2,7 +2,9 @@
 
 mod architectures;
 mod bad_models;
+mod gguf;
 mod published;
+mod quantizing;
 mod running;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,8 @@ use tallow_models::Decoder;
 use tempfile::TempDir;
 
 use crate::{assert_close, fixture};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// The lengths of the prefixes of [`ids`] whose last logits are expected.
 const LENGTHS: [usize; 3] = [1, 9, 20];

@@ -7,10 +7,8 @@ use serde::Deserialize;
 use tallow_core::{DType, s};
 use tallow_models::{Decoder, DecoderRunner};
 
-use super::{logits, values};
+use super::{SMOLLM2, logits, values};
 use crate::{assert_close, fixture};
-
-const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Deserialize)]
 struct Published {
