@@ -96,7 +96,8 @@ impl Sampler {
     fn draw(&mut self, logits: &[f32], best: f32) -> Result<usize> {
         let Sampling { temperature, top_p, min_p, .. } = self.sampling;
         // The likeliest token weighs 1, so min-p is itself the lowest weight to keep.
-        let weights = ((Tensor::new(logits) - best) / temperature).exp().to_vec::<f32>()?;
+        let weights =
+            ((Tensor::from_slice(logits, [logits.len()]) - best) / temperature).exp().to_vec::<f32>()?;
         let mut pool = Pool::new(&weights, min_p.max(f32::MIN_POSITIVE));
         if top_p == 1.0 {
             return Ok(pool.pick(self.uniform()?));

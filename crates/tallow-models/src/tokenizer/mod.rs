@@ -30,6 +30,8 @@ use crate::stage;
 /// Cutting a text changes its last word's tokens, and a word has fewer than this many.
 const SETTLING_TOKENS: usize = 256;
 
+const GGUF_HINT: &str = "for a model in GGUF, name its file, as in owner/name:file.gguf or folder/file.gguf";
+
 /// A model's tokenizer, from its `tokenizer.json`, `vocab.txt` or GGUF file. Clones share it.
 #[derive(Clone)]
 pub struct Tokenizer {
@@ -78,16 +80,20 @@ impl Tokenizer {
     pub(crate) fn read(files: &ModelFiles) -> Result<Self> {
         if let Some(name) = files.main_file() {
             let file = files.get(name)?;
-            if name.ends_with(".json") {
+            if name.ends_with(".json") && !name.ends_with("config.json") && !name.ends_with(".index.json") {
                 return TokenizerFiles::alone(file).parse();
             }
-            // Any other file of weights has its tokenizer beside it.
+            // Any other file of a model has its tokenizer beside it.
             if file.starts_with(b"GGUF") || name.ends_with(".gguf") {
                 return gguf::read(&Gguf::read_from(files, name)?.metadata)
                     .map_err(|error| error.context(files));
             }
         }
-        let tokenizer = TokenizerFiles::open(files)?.parse()?;
+        let with_hint = |error: Error| match error.kind() {
+            ErrorKind::NotFound => Error::new(error.kind(), format!("{error}; {GGUF_HINT}")),
+            _ => error,
+        };
+        let tokenizer = TokenizerFiles::open(files).map_err(with_hint)?.parse()?;
         Ok(Self { roles: Arc::new(Roles::read(files)?), ..tokenizer })
     }
 

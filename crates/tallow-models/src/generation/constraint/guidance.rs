@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
-use llguidance::ParserFactory;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use serde_json::{Value, json};
+use llguidance::{ParserFactory, regex_to_lark};
+use serde_json::Value;
 use tallow_core::{Error, Result};
 
 use super::Constraint;
+use super::schema::narrowed;
 use crate::generation::invalid;
 use crate::{Tokenizer, stage};
 
@@ -20,20 +21,22 @@ pub(super) type Grammar = TopLevelGrammar;
 
 pub(super) fn regex(pattern: &str) -> Result<Grammar> {
     // Checked here for a message that points into the pattern, and not into the grammar that is made of it.
-    regex_syntax::parse(pattern).map_err(|cause| invalid(cause.to_string()))?;
-    checked(Grammar::from_regex(&format!("(?:{pattern})")))
+    let parsed = regex_syntax::parse(pattern).map_err(|cause| invalid(cause.to_string()))?;
+    if parsed.properties().look_set().contains_word() {
+        return Err(invalid("word boundaries aren't supported"));
+    }
+    // A model would take up the offer of any script's digits, so `\d`, `\w` and `\s` are ASCII.
+    let pattern = regex_to_lark(if pattern.is_empty() { "()" } else { pattern }, "dws");
+    checked(Grammar::from_lark(format!("start: /{pattern}/")))
 }
 
 pub(super) fn json_schema(schema: &str) -> Result<Grammar> {
-    let mut schema = match serde_json::from_str(schema).map_err(failed)? {
+    let schema = match serde_json::from_str(schema).map_err(failed)? {
         Value::Object(keywords) => keywords,
         Value::Bool(true) => Default::default(),
         _ => return Err(invalid("it must be an object, such as {\"type\": \"string\"}")),
     };
-    // Given free white space, a small model may write nothing else.
-    let layout = json!({"whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?"});
-    schema.entry("x-guidance").or_insert(layout);
-    checked(Grammar::from_json_schema(schema.into()))
+    checked(Grammar::from_json_schema(narrowed(schema)))
 }
 
 /// Finds a grammar's mistakes before there is a model, by starting it on a vocabulary of bytes.
@@ -125,5 +128,8 @@ impl Matcher {
 
 /// The library's first line has the cause, and the rest its own state.
 fn failed(cause: impl Display) -> Error {
-    invalid(cause.to_string().lines().next().unwrap_or_default())
+    match cause.to_string().lines().next().unwrap_or_default() {
+        "NoExtensionBias" => invalid("no text that can be written matches it"),
+        cause => invalid(cause),
+    }
 }

@@ -2,6 +2,8 @@
 
 #[cfg_attr(not(feature = "constraints"), path = "absent.rs")]
 mod guidance;
+#[cfg(feature = "constraints")]
+mod schema;
 
 use tallow_core::Result;
 
@@ -21,13 +23,16 @@ pub struct Constraint(guidance::Grammar);
 
 impl Constraint {
     /// Texts that match `pattern`, in the syntax of the `regex` crate without look-around or word boundaries.
+    ///
+    /// `\d`, `\w` and `\s` are ASCII.
     pub fn regex(pattern: &str) -> Result<Self> {
         guidance::regex(pattern).map(Self).map_err(|error| error.context("regex"))
     }
 
     /// JSON on one line that satisfies `schema`, with its properties in the schema's order.
     ///
-    /// A keyword that can't be enforced is an error.
+    /// An object gets only the properties that are listed, unless `additionalProperties` allows more or the schema
+    /// combines others. A keyword that can't be enforced is an error.
     pub fn json_schema(schema: &str) -> Result<Self> {
         guidance::json_schema(schema).map(Self).map_err(|error| error.context("JSON schema"))
     }

@@ -19,7 +19,7 @@ fn texts(constraint: Constraint) -> Vec<String> {
 
 #[test]
 fn every_answer_matches_the_regex() {
-    for text in texts(Constraint::regex("[0-9]{2,4}/(cat|東🦀)").unwrap()) {
+    for text in texts(Constraint::regex(r"\d{2,4}/(cat|東🦀)").unwrap()) {
         let (number, word) = text.split_once('/').unwrap();
         assert!((2..=4).contains(&number.len()) && number.parse::<u32>().is_ok(), "{text}");
         assert!(["cat", "東🦀"].contains(&word), "{text}");
@@ -46,7 +46,6 @@ fn every_answer_satisfies_the_schema() {
             "pets": {"type": "array", "items": {"$ref": "#/$defs/pet"}, "minItems": 1, "maxItems": 3}
         },
         "required": ["name", "age", "pets"],
-        "additionalProperties": false,
         "$defs": {"pet": {"enum": ["cat", "dog"]}}
     }"##;
     for text in texts(Constraint::json_schema(schema).unwrap()) {
@@ -59,6 +58,20 @@ fn every_answer_satisfies_the_schema() {
             (1..=3).contains(&pets.len()) && pets.iter().all(|pet| pet == "cat" || pet == "dog"),
             "{text}"
         );
+    }
+}
+
+#[test]
+fn a_property_that_is_needed_but_not_listed_can_be_written() {
+    let listed = r#""type": "object", "properties": {"a": {"const": 1}}"#;
+    for schema in [
+        format!(r#"{{{listed}, "required": ["a", "b"]}}"#),
+        format!(r#"{{"allOf": [{{{listed}}}, {{"required": ["a", "b"]}}]}}"#),
+        format!(r##"{{"$defs": {{"x": {{{listed}}}}}, "$ref": "#/$defs/x", "required": ["a", "b"]}}"##),
+    ] {
+        for answer in answers(Constraint::json_schema(&schema).unwrap(), up_to(16)) {
+            assert!(answer.text.replace(' ', "").starts_with(r#"{"a":1,"b":"#), "{schema}: {}", answer.text);
+        }
     }
 }
 
@@ -79,6 +92,8 @@ fn a_mistake_in_a_constraint_is_found_without_a_model() {
     assert_fails(Constraint::regex("(a"), "unclosed group");
     assert_fails(Constraint::regex("a(?=b)"), "look-around");
     assert_fails(Constraint::json_schema("{\"type\": "), "JSON schema: EOF while parsing");
+    assert_fails(Constraint::regex(r"\ba"), "word boundaries");
+    assert_fails(Constraint::regex("[a&&b]"), "no text");
     assert_fails(Constraint::json_schema("[]"), "must be an object");
     assert_fails(Constraint::json_schema(r#"{"type": "text"}"#), "text");
     assert_fails(Constraint::json_schema(r#"{"type": "array", "uniqueItems": true}"#), "uniqueItems");
