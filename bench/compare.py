@@ -35,6 +35,8 @@ GROUPS = {
     "training": ["train-tiny", "train-cnn", "train-gpt", "train-cnn-uncompiled", "train-gpt-uncompiled"],
     "language": ["prefill-256", "decode-64"],
     "depth": ["decode-64-at-4096"],
+    "subsampling": ["subsampling"],
+    "conformer": ["conformer"],
 }
 
 

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod arrays;
+mod conformer;
 mod embedding;
 mod language;
 mod training;
@@ -37,6 +38,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("prefill-256", |file| language::feed(file, 0, 1, 256)),
     ("decode-64", |file| language::feed(file, 0, 64, 1)),
     ("decode-64-at-4096", |file| language::feed(file, 4096, 64, 1)),
+    ("subsampling", |_| conformer::subsampling()),
+    ("conformer", |_| conformer::encoder()),
     ("compile-gpt", |_| training::gpt(Mode::Compiling)),
     ("compile-10k-nodes", |_| arrays::compile_nodes(10_000)),
     ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),

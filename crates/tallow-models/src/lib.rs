@@ -11,6 +11,7 @@ extern crate tallow_core as tallow;
 mod activation;
 mod chat;
 mod checkpoint;
+mod conformer;
 mod decoder;
 mod download;
 mod encoder;
@@ -24,6 +25,7 @@ mod tasks;
 mod tokenizer;
 
 pub use chat::{ChatOptions, Message};
+pub use conformer::{Conformer, ConformerConfig, ConformerCtc, CtcToken};
 pub use decoder::{
     Decoder, DecoderCache, DecoderConfig, DecoderOptions, DecoderRunner, Perplexity, PerplexityOptions,
     Quantization, quantize,

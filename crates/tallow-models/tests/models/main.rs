@@ -1,6 +1,7 @@
 //! The public interface of `tallow-models`. `scripts/fixtures/text_models.py` makes the expected values.
 
 mod bad_models;
+mod conformer;
 mod decoder;
 mod embedding;
 mod generation;

@@ -74,7 +74,7 @@ impl Seeded {
     }
 }
 
-fn values_for(name: &str, shape: &[usize]) -> Tensor {
+pub fn values_for(name: &str, shape: &[usize]) -> Tensor {
     let adler32 =
         |(sum, sums), byte| ((sum + u64::from(byte)) % 65521, (sums + sum + u64::from(byte)) % 65521);
     let (sum, sums) = name.bytes().fold((1, 0), adler32);
