@@ -37,6 +37,7 @@ GROUPS = {
     "depth": ["decode-64-at-4096"],
     "subsampling": ["subsampling"],
     "conformer": ["conformer"],
+    "resnet": ["resnet50"],
 }
 
 

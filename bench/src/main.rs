@@ -7,6 +7,7 @@ mod conformer;
 mod embedding;
 mod language;
 mod training;
+mod vision;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -40,6 +41,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("decode-64-at-4096", |file| language::feed(file, 4096, 64, 1)),
     ("subsampling", |_| conformer::subsampling()),
     ("conformer", |_| conformer::encoder()),
+    ("resnet50", |_| vision::resnet50()),
     ("compile-gpt", |_| training::gpt(Mode::Compiling)),
     ("compile-10k-nodes", |_| arrays::compile_nodes(10_000)),
     ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),

@@ -9,6 +9,7 @@ mod gguf;
 mod graph;
 #[cfg(feature = "hub")]
 mod hub;
+mod image;
 mod npy;
 mod parse;
 mod pytorch;
@@ -24,6 +25,7 @@ pub use gguf::{Gguf, GgufArray, GgufValue};
 pub use graph::{load_graph, read_graph, save_graph};
 #[cfg(feature = "hub")]
 pub use hub::{Hub, Progress};
+pub use image::Image;
 pub use npy::{NpyWriter, load_npy};
 pub use safetensors::{
     load_safetensors, read_safetensors, read_safetensors_metadata, save_safetensors,

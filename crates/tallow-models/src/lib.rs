@@ -23,6 +23,7 @@ mod save;
 mod sentence;
 mod tasks;
 mod tokenizer;
+mod vision;
 
 pub use chat::{ChatOptions, Message};
 pub use conformer::{Conformer, ConformerConfig, ConformerCtc, CtcToken};
@@ -36,10 +37,11 @@ pub use generation::{Cancellation, Constraint, Finish, Generation, GenerationOpt
 pub use peft::{load_lora, save_lora};
 pub use sentence::{Prompt, SentenceEncoder};
 pub use tasks::{
-    Classification, Embedder, Entity, Label, LanguageModel, Ranked, Request, Reranker, Session, TaggedText,
-    TaggedToken, TextClassifier, TextEmbedding, TokenClassifier,
+    Classification, Embedder, Entity, ImageClassifier, Label, LanguageModel, Ranked, Request, Reranker,
+    Session, TaggedText, TaggedToken, TextClassifier, TextEmbedding, TokenClassifier,
 };
 pub use tokenizer::{Chunk, TextStream, Tokenizer, Tokens};
+pub use vision::{ImageProcessor, ResNet, ResNetConfig, VisionTransformer, VisionTransformerConfig};
 
 /// Opens a TRACE span for a stage of a task, until the result is dropped.
 macro_rules! stage {

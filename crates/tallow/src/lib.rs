@@ -18,7 +18,9 @@ pub use tallow_core::__macros;
 pub use tallow_core::api::*;
 pub use tallow_core::{layer_span, s};
 #[cfg(feature = "models")]
-pub use tallow_models::{Embedder, LanguageModel, Reranker, TextClassifier, TokenClassifier};
+pub use tallow_models::{
+    Embedder, ImageClassifier, LanguageModel, Reranker, TextClassifier, TokenClassifier,
+};
 
 /// Where a model's files come from, and the formats that hold tensors.
 #[cfg(feature = "io")]

@@ -1,6 +1,7 @@
 //! The subcommands, one a file.
 
 mod chat;
+mod classify;
 mod convert;
 mod download;
 mod embed;
@@ -29,6 +30,8 @@ pub enum Command {
     Embed(embed::Embed),
     /// Prints the texts in order of how well they answer a query, as lines of JSON
     Rerank(rerank::Rerank),
+    /// Prints the labels that fit each image best, as lines of JSON
+    Classify(classify::Classify),
     /// Fetches what a model needs, for a machine that runs offline
     Download(download::Download),
     /// Runs an exported graph on .npy files
@@ -48,6 +51,7 @@ impl Command {
             Self::Perplexity(command) => command.run(),
             Self::Embed(command) => command.run(),
             Self::Rerank(command) => command.run(),
+            Self::Classify(command) => command.run(),
             Self::Download(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Inspect(command) => command.run(),

@@ -1,6 +1,7 @@
 //! The `tallow` program, run as a user runs it.
 
 mod chat;
+mod classify;
 mod download;
 mod embed;
 mod generate;

@@ -5,6 +5,8 @@ mod gguf;
 mod graphs;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "image")]
+mod images;
 #[cfg(feature = "hub")]
 mod mock_hub;
 mod mutation;

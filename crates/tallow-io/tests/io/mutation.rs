@@ -14,7 +14,7 @@ impl Random {
     }
 }
 
-fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
+pub fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
     let (place, other) = (random.below(bytes.len()), random.below(bytes.len()));
     let span = |start: usize, length: usize| start..bytes.len().min(start + length);
     let (here, there) = (span(place, 1 + random.below(8)), span(other, 1 + random.below(24)));

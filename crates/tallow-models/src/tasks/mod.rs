@@ -1,6 +1,7 @@
-//! Tasks: from text to an answer. A loaded task is immutable, so one serves any number of threads.
+//! Tasks: from an input to an answer. A loaded task is immutable, so one serves any number of threads.
 
 mod classify;
+mod classify_image;
 mod embed;
 mod generate;
 mod rerank;
@@ -9,6 +10,7 @@ mod tag;
 use tallow_core::{Error, ErrorKind, Result, Tensor};
 
 pub use classify::{Classification, Label, TextClassifier};
+pub use classify_image::ImageClassifier;
 pub use embed::{Embedder, TextEmbedding};
 pub use generate::{LanguageModel, Request, Session};
 pub use rerank::{Ranked, Reranker};
@@ -42,7 +44,10 @@ fn compute(
     forward: impl Fn(&TokenBatch) -> Tensor,
 ) -> Result<Vec<f32>> {
     let _span = stage!("forward");
-    let output = forward(&encoder.batch(sequences)?);
+    finite_values(&forward(&encoder.batch(sequences)?))
+}
+
+fn finite_values(output: &Tensor) -> Result<Vec<f32>> {
     let values = output.to_vec::<f32>()?;
     if values.is_empty() || !values.iter().all(|value| value.is_finite()) {
         return Err(Error::new(

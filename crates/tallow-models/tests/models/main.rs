@@ -8,6 +8,7 @@ mod generation;
 mod reference;
 mod tokenizing;
 mod training;
+mod vision;
 
 use std::fs;
 use std::path::{Path, PathBuf};

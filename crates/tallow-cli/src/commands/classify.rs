@@ -1,0 +1,85 @@
+//! `tallow classify`.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::Serialize;
+use tallow::io::Image;
+use tallow::{Error, ErrorKind, ImageClassifier, Result};
+
+use super::until_exit;
+use crate::output::{Results, Stop, note};
+use crate::progress::model_source;
+
+#[derive(Args)]
+pub struct Classify {
+    /// JPEG, PNG or WebP files; - is standard input
+    #[arg(required = true, value_name = "IMAGE")]
+    images: Vec<PathBuf>,
+    /// A ResNet or a ViT: a hub id, id@revision or a folder
+    #[arg(long, short, default_value = ImageClassifier::DEFAULT_MODEL)]
+    model: String,
+    /// How many labels to give each image
+    #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
+    top: NonZeroUsize,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    file: &'a str,
+    labels: Vec<Scored<'a>>,
+}
+
+#[derive(Serialize)]
+struct Scored<'a> {
+    label: &'a str,
+    score: f32,
+}
+
+fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number, 1 or more")
+}
+
+impl Classify {
+    pub fn run(self) -> Result<(), Stop> {
+        let (mut results, mut loaded, mut failures) = (Results::new(), None, 0);
+        for path in &self.images {
+            let image = match open(path) {
+                Ok(image) => image,
+                Err(error) if self.images.len() == 1 => return Err(error.into()),
+                Err(error) => {
+                    note(format_args!("error: {}", error.message()));
+                    failures += 1;
+                    continue;
+                }
+            };
+            // Only now, so that a mistyped name doesn't wait for a download.
+            let classifier = match loaded {
+                Some(classifier) => classifier,
+                None => *loaded.insert(until_exit(ImageClassifier::load(model_source(&self.model))?)),
+            };
+            for labels in classifier.classify(&[image], self.top.get())? {
+                let labels = labels.iter().map(|label| Scored { label: &label.name, score: label.score });
+                results.json_line(&Line { file: &path.to_string_lossy(), labels: labels.collect() })?;
+            }
+            results.flush()?;
+        }
+        if failures > 0 {
+            let summary = format!("{failures} of {} images couldn't be read", self.images.len());
+            return Err(Error::new(ErrorKind::InvalidInput, summary).into());
+        }
+        Ok(())
+    }
+}
+
+fn open(path: &Path) -> Result<Image> {
+    let _span = tracing::trace_span!(target: "tallow::stage", "decode").entered();
+    if path == Path::new("-") {
+        return Image::read(io::stdin().lock()).map_err(|error| error.context("standard input"));
+    }
+    // A file's name may hold characters that would steer the terminal.
+    Image::open(path)
+        .map_err(|error| Error::new(error.kind(), error.message().replace(char::is_control, "\u{fffd}")))
+}
