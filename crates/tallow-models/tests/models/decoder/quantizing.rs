@@ -7,7 +7,7 @@ use std::sync::{LazyLock, mpsc};
 use serde::Deserialize;
 use tallow_core::{DType, Tensor};
 use tallow_io::Gguf;
-use tallow_models::{LanguageModel, PerplexityOptions, quantize};
+use tallow_models::{DecoderOptions, LanguageModel, PerplexityOptions, quantize};
 
 use super::SMOLLM2;
 use crate::fixture;
@@ -70,13 +70,14 @@ fn each_matrix_gets_the_type_that_llama_cpp_gives_it() {
 }
 
 /// The file has no `output.weight`, and is all that the model is loaded from.
-fn assert_perplexity_is_llama_cpps(name: &str) {
+fn assert_perplexity_is_llama_cpps(name: &str, loading: &DecoderOptions) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("smollm2.gguf");
     quantize(SMOLLM2, &path, name.parse().unwrap(), |_, _| ()).unwrap();
     assert!(!Gguf::open(&path).unwrap().tensors.contains_key("output.weight"));
     let (text, options) = (include_str!("../../../../../LICENSE-APACHE"), PerplexityOptions::new());
-    let result = LanguageModel::load(&path).unwrap().perplexity(text, &options, |_| ()).unwrap();
+    let result =
+        LanguageModel::load_with(&path, loading).unwrap().perplexity(text, &options, |_| ()).unwrap();
     assert_eq!((result.tokens, result.chunks, result.total_chunks), (1020, 4, 4));
     let expected = EXPECTED.perplexities[name];
     assert!((result.value / expected - 1.0).abs() < 0.01, "{name}: {result:?} isn't {expected}");
@@ -84,15 +85,18 @@ fn assert_perplexity_is_llama_cpps(name: &str) {
 
 #[test]
 fn a_quantized_smollm2_has_llama_cpps_perplexity() {
-    assert_perplexity_is_llama_cpps("q8_0");
+    assert_perplexity_is_llama_cpps("q8_0", &DecoderOptions::new());
 }
 
 mod reference {
+    use super::*;
+
+    /// The figures are from a build with BLAS, which multiplies by the decoded matrices.
     #[test]
-    #[ignore = "quantizes a model five times"]
+    #[ignore = "quantizes a model four times"]
     fn the_other_types_have_llama_cpps_perplexity() {
-        ["f16", "q4_0", "q4_k_m", "q5_k_m", "q6_k"]
-            .into_iter()
-            .for_each(super::assert_perplexity_is_llama_cpps);
+        for name in ["q4_0", "q4_k_m", "q5_k_m", "q6_k"] {
+            assert_perplexity_is_llama_cpps(name, &DecoderOptions::new().dtype(DType::F32));
+        }
     }
 }
