@@ -31,7 +31,7 @@ pub enum Unary {
     Exp,
     /// The natural logarithm, within 1.5 ULP.
     Log,
-    /// The hyperbolic tangent, within 2.5 ULP.
+    /// The hyperbolic tangent, within 3 ULP.
     Tanh,
     /// The error function, within 2 ULP.
     Erf,

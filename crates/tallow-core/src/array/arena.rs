@@ -41,20 +41,6 @@ impl Arena {
         self.memory.len()
     }
 
-    /// Runs `work` with this arena behind the buffers that are [admitted](admit).
-    pub fn serve<T>(self: &Arc<Arena>, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Arc<Arena>>);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.set(self.0.take());
-            }
-        }
-
-        let _restore = Restore(CURRENT.replace(Some(self.clone())));
-        work()
-    }
-
     /// The lowest gap that fits, which keeps the memory in use compact and warm.
     fn take(self: &Arc<Arena>, length: usize) -> Option<Region> {
         let length = length.checked_next_multiple_of(ALIGNMENT)?;
@@ -67,6 +53,21 @@ impl Arena {
         }
         Some(Region { arena: self.clone(), range: start..start + length })
     }
+}
+
+/// Runs `work` with `arena` behind the buffers that are [admitted](admit), and gives the arena back.
+pub(crate) fn serve(arena: Option<Arc<Arena>>, work: impl FnOnce()) -> Option<Arc<Arena>> {
+    struct Restore(Option<Arc<Arena>>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.set(self.0.take());
+        }
+    }
+
+    let _restore = Restore(CURRENT.replace(arena));
+    work();
+    CURRENT.take()
 }
 
 /// Says whether this thread's new buffers go in the current arena, until the result is dropped.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::primitive::View;
 use crate::shape::{PerAxis, copied};
 
 /// Strides and the offset count elements. A stride may be zero (broadcast) or negative (reversed).
@@ -28,7 +29,7 @@ impl Run {
 }
 
 impl Clone for Layout {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         let (shape, strides) = (copied(&self.shape), copied(&self.strides));
         Self { shape, strides, offset: self.offset }
@@ -38,10 +39,18 @@ impl Clone for Layout {
 impl Layout {
     #[inline]
     pub fn row_major(shape: &[usize]) -> Layout {
-        let mut strides = PerAxis::from_elem(1, shape.len());
-        for axis in (1..shape.len()).rev() {
-            strides[axis - 1] = strides[axis] * shape[axis] as isize;
-        }
+        let strides = match *shape {
+            [] => PerAxis::new(),
+            [_] => copied(&[1]),
+            [_, columns] => copied(&[columns as isize, 1]),
+            _ => {
+                let mut strides = PerAxis::from_elem(1, shape.len());
+                (1..shape.len())
+                    .rev()
+                    .for_each(|axis| strides[axis - 1] = strides[axis] * shape[axis] as isize);
+                strides
+            }
+        };
         Layout { shape: copied(shape), strides, offset: 0 }
     }
 
@@ -60,6 +69,7 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
+    #[inline]
     fn with_axes(&self, axes: impl Iterator<Item = (usize, isize)>) -> Layout {
         let mut layout = Layout { shape: PerAxis::new(), strides: PerAxis::new(), offset: self.offset };
         for (size, stride) in axes {
@@ -108,10 +118,17 @@ impl Layout {
     }
 
     /// Some of the axes, in the given order, with the others at index 0.
+    #[inline]
     pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Layout {
         self.with_axes(axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])))
     }
 
+    /// Undoes a [selection](Layout::select) of all the axes.
+    pub fn unselect(&self, order: &[usize]) -> Layout {
+        self.select((0..order.len()).filter_map(|axis| order.iter().position(|&at| at == axis)))
+    }
+
+    #[inline]
     pub fn broadcast(&self, shape: &[usize]) -> Layout {
         let mut strides = PerAxis::from_elem(0, shape.len());
         for (new, (size, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
@@ -148,7 +165,17 @@ impl Layout {
     }
 
     /// The same elements in the same order, over as few axes as possible.
+    #[inline]
     pub fn merged(&self) -> Layout {
+        match self.dense_range() {
+            Some(range) if range.len() > 1 => {
+                Layout { shape: copied(&[range.len()]), strides: copied(&[1]), offset: self.offset }
+            }
+            _ => self.merged_with_gaps(),
+        }
+    }
+
+    fn merged_with_gaps(&self) -> Layout {
         let mut axes = PerAxis::<(usize, isize)>::new();
         for (size, stride) in self.axes().filter(|&(size, _)| size != 1) {
             match axes.last_mut() {
@@ -180,6 +207,21 @@ impl Layout {
             (left, stride) = (left / size, stride * size as isize);
         }
         Some(Layout { offset: self.offset, ..layout })
+    }
+
+    /// The layout of `view`, whose result has `shape`. Only a reshape may have none, and need a copy.
+    #[inline]
+    pub fn under(&self, view: &View, shape: &[usize]) -> Option<Layout> {
+        Some(match *view {
+            View::Reshape(_) => return self.reshape(shape),
+            View::Permute(ref order) => self.select(order.iter().copied()),
+            View::Broadcast(_) => self.broadcast(shape),
+            View::Slice { axis, start, step, .. } => {
+                let start = start.literal().expect("a running graph's sizes are numbers");
+                self.slice(axis, start.max(0) as usize, shape[axis], step)
+            }
+            View::Windows { axis, step, .. } => self.windows(axis, shape[axis], shape[shape.len() - 1], step),
+        })
     }
 
     /// The axes from the outermost in memory to the innermost.

@@ -47,6 +47,12 @@ impl Clone for Array {
     fn clone(&self) -> Array {
         Array { buffer: self.buffer.clone(), layout: self.layout.clone(), dtype: self.dtype }
     }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Array) {
+        (self.buffer, self.dtype) = (source.buffer.clone(), source.dtype);
+        self.layout = source.layout.clone();
+    }
 }
 
 impl Array {
@@ -69,8 +75,10 @@ impl Array {
     }
 
     /// Stands in for an array that has been moved out of a list.
+    #[inline(always)]
     pub fn nothing() -> Array {
-        Array { buffer: Handle::default(), layout: Layout::row_major(&[0]), dtype: DType::U8 }
+        let layout = Layout { shape: Default::default(), strides: Default::default(), offset: 0 };
+        Array { buffer: Handle::default(), layout, dtype: DType::U8 }
     }
 
     /// Itself, or a copy if it lies in a plan's arena, which it would otherwise keep from being reused.
@@ -133,7 +141,12 @@ impl Array {
         bytemuck::cast_slice_mut(bytes.expect("the array was seen to be writable"))
     }
 
-    /// The element at `index`.
+    /// The one element that it repeats, if that is all it does.
+    pub fn only_value(&self) -> Option<Scalar> {
+        self.layout.is_uniform().then(|| self.get(&[]))
+    }
+
+    /// The element at `index`, with 0 for any axes that this leaves out.
     pub fn get(&self, index: &[usize]) -> Scalar {
         let start = self.layout.offset_of(index) * self.dtype.size();
         Scalar::from_bytes(&self.buffer.bytes()[start..], self.dtype)

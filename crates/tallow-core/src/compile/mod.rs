@@ -1,6 +1,8 @@
 //! `compile`: trace a function once, optimise its graph, and replay that.
 
+mod places;
 mod plan;
+mod replay;
 mod signature;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,15 +10,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::array::arena::Arena;
 use crate::dim::{Guard, Symbols};
+use crate::error::bail;
 use crate::graph::{Graph, passes};
 use crate::tensor::within;
 use crate::trace::{Kind, Tracing};
 use crate::transform::{leaves, returned_error};
-use crate::tree::{Leaf, SAME_LEAVES, sizes_in};
-use crate::{Result, Tensor, Tree};
+use crate::tree::sizes_in;
+use crate::{Dim, Result, Tensor, Tree};
 pub use plan::Plan;
-use plan::Replay;
-use signature::{DynamicAxis, Signature, Token};
+use replay::{Replay, Spares};
+use signature::{DynamicAxis, Match, Signature, Token};
 
 /// How many traces a compiled function keeps. The one used longest ago makes room for a new one.
 const MAX_TRACES: usize = 32;
@@ -27,7 +30,7 @@ const MAX_TRACES: usize = 32;
 /// static fields, dtypes or shapes from those of every earlier trace. It can't read values that depend on
 /// its argument. Whatever it captures is a constant, so anything that changes between calls, such as a
 /// learning rate or a random key, must be a tensor in the argument. So must a position or a length that changes,
-/// as a [`Dim`](crate::Dim): one trace serves all its values.
+/// as a [`Dim`]: one trace serves all its values.
 ///
 /// ```
 /// # use tallow_core::*;
@@ -50,7 +53,7 @@ pub fn compile<'f, X: Tree + Clone, Y: Tree + Clone>(
         dynamic_axes: Vec::new(),
         traces: Mutex::default(),
         trace_count: AtomicUsize::new(0),
-        arenas: Mutex::default(),
+        arenas: Spares::new(),
     }
 }
 
@@ -61,8 +64,8 @@ pub struct Compiled<'f, X, Y> {
     /// The one used last comes last.
     traces: Mutex<Vec<Arc<Cached<Y>>>>,
     trace_count: AtomicUsize,
-    /// One for each call that has run at the same time as others.
-    arenas: Mutex<Vec<Arc<Arena>>>,
+    /// Shared by all the traces.
+    arenas: Spares<Arc<Arena>>,
 }
 
 /// One run of the function on placeholders.
@@ -114,25 +117,17 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
     /// Under another transform the function just runs as part of that one.
     #[track_caller]
     pub fn call(&self, input: X) -> Result<Y> {
-        let Some((cached, sizes)) = self.prepare(&input)? else {
+        let Some((cached, found)) = self.prepare(&input)? else {
             let result = (self.function)(input);
             returned_error(&result)?;
             present(result.tensors()).try_for_each(Tensor::check)?;
             return Ok(result);
         };
-        crate::eval(&input)?;
-        let arguments = present(input.tensors()).map(Tensor::array).collect::<Result<Vec<_>>>()?;
-        drop(input);
-        let mut outputs = within("call", || cached.replay.run(arguments, &sizes, &self.arenas))?.into_iter();
+        if found.has_pending {
+            crate::eval(&input)?;
+        }
         let mut result = cached.result.clone();
-        let mut substitute = cached.replay.symbols.substitution(|name| sizes[name].into());
-        result.walk_mut(&mut |leaf| match leaf {
-            Leaf::Tensor(tensor) if tensor.is_absent() => {}
-            Leaf::Tensor(tensor) => {
-                *tensor = Tensor::computed_like(outputs.next().expect(SAME_LEAVES), tensor)
-            }
-            Leaf::Size(size) => *size = substitute(*size),
-        });
+        within("call", || cached.replay.run(input, &found.sizes, &self.arenas, &mut result))?;
         Ok(result)
     }
 
@@ -141,53 +136,46 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
     pub fn plan(&self, input: &X) -> Result<Plan> {
         let prepared = self.prepare(input)?;
         within("plan", || match prepared {
-            Some((cached, sizes)) => cached.replay.describe(&sizes),
-            None => {
-                crate::error::bail!(Transform, "under another transform, a function has no plan of its own")
-            }
+            Some((cached, found)) => cached.replay.describe(&found.sizes),
+            None => bail!(Transform, "under another transform, a function has no plan of its own"),
         })
     }
 
-    /// The trace for `input` and its named sizes, or `None` if another transform needs to see the function's ops.
+    /// The trace for `input`, or `None` if another transform needs to see the function's ops.
     #[track_caller]
-    #[allow(clippy::type_complexity)]
-    fn prepare(&self, input: &X) -> Result<Option<(Arc<Cached<Y>>, Vec<usize>)>> {
-        let tokens = Token::list(input)?;
-        if is_any_traced(&tokens)? {
-            return Ok(None);
-        }
-        if let Some(found) = self.find(&tokens) {
+    fn prepare(&self, input: &X) -> Result<Option<(Arc<Cached<Y>>, Match)>> {
+        if let Some(found) = self.find(input) {
             return Ok(Some(found));
         }
+        if is_any_traced(&Token::list(input)?)? {
+            return Ok(None);
+        }
         let Traced { signature, mut graph, result, symbols } = self.trace(input, Kind::Compile)?;
-        let mut has_foreign_size = sizes_in(&result).into_iter().any(|size| symbols.is_foreign(size));
-        graph.for_each_size(&mut |size| has_foreign_size |= symbols.is_foreign(*size));
-        if has_foreign_size
-            || is_any_traced(&graph.constants.values().map(Token::Tensor).collect::<Vec<_>>())?
-        {
+        let result_sizes = sizes_in(&result);
+        if captures_tracers(&mut graph, &result_sizes, &symbols)? {
             return Ok(None);
         }
         crate::eval(&graph.constants.values().cloned().collect::<Vec<_>>())?;
         passes::optimise(&mut graph);
-        let (guards, sizes) = (symbols.finish(), signature.named_sizes(&tokens).unwrap_or_default());
-        let cached = Arc::new(Cached { signature, guards, result, replay: Replay::new(graph, symbols) });
+        let found = Match { sizes: symbols.examples().collect(), has_pending: true };
+        let (guards, replay) = (symbols.finish(), Replay::new(graph, &result_sizes)?);
+        let cached = Arc::new(Cached { signature, guards, result, replay });
         let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
         if traces.len() == MAX_TRACES {
             traces.remove(0);
         }
         traces.push(cached.clone());
-        Ok(Some((cached, sizes)))
+        Ok(Some((cached, found)))
     }
 
-    fn find(&self, tokens: &[Token]) -> Option<(Arc<Cached<Y>>, Vec<usize>)> {
+    fn find(&self, input: &X) -> Option<(Arc<Cached<Y>>, Match)> {
         let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
-        let (index, sizes) = traces.iter().enumerate().rev().find_map(|(index, cached)| {
-            let sizes = cached.signature.named_sizes(tokens)?;
-            let holds = |guard: &Guard| guard.holds(&|name| sizes[name].into()) == Ok(true);
-            cached.guards.iter().all(holds).then_some((index, sizes))
+        let (index, found) = traces.iter().enumerate().rev().find_map(|(index, cached)| {
+            let found = cached.signature.matches(input)?;
+            cached.guards.iter().all(|guard| guard.holds(&found.sizes)).then_some((index, found))
         })?;
         traces[index..].rotate_left(1);
-        Some((traces.last()?.clone(), sizes))
+        Some((traces.last()?.clone(), found))
     }
 
     #[track_caller]
@@ -211,6 +199,13 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
 
 fn present<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> impl Iterator<Item = &'a Tensor> {
     tensors.into_iter().filter(|tensor| !tensor.is_absent())
+}
+
+/// Whether a function uses tensors or sizes of a transform that it is called under.
+fn captures_tracers(graph: &mut Graph, result_sizes: &[Dim], own: &Symbols) -> Result<bool> {
+    let mut has_foreign_size = result_sizes.iter().any(|&size| own.is_foreign(size));
+    graph.for_each_size(&mut |size| has_foreign_size |= own.is_foreign(*size));
+    Ok(has_foreign_size || is_any_traced(&graph.constants.values().map(Token::Tensor).collect::<Vec<_>>())?)
 }
 
 fn is_any_traced(tokens: &[Token]) -> Result<bool> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use crate::axes::axis_of;
 use crate::dim::Symbols;
@@ -37,7 +38,6 @@ pub(super) enum Token<'a> {
 struct Tokens<'a>(Result<Vec<Token<'a>>>);
 
 impl<'a> Tokens<'a> {
-    #[inline]
     fn push(&mut self, token: Token<'a>) {
         if let Ok(tokens) = &mut self.0 {
             tokens.push(token);
@@ -82,7 +82,7 @@ impl<'a> Visitor<'a> for Tokens<'a> {
 impl<'a> Token<'a> {
     /// The walk over `tree`, or the first error that it holds.
     pub fn list(tree: &'a impl Tree) -> Result<Vec<Token<'a>>> {
-        let mut tokens = Tokens(Ok(Vec::with_capacity(256)));
+        let mut tokens = Tokens(Ok(Vec::new()));
         tree.walk(&mut tokens);
         tokens.0
     }
@@ -213,38 +213,94 @@ impl Signature {
             Leaf::Tensor(tensor) => *tensor = placeholders.pop_front().expect(SAME_LEAVES),
             Leaf::Size(size) => *size = sizes.pop_front().expect(SAME_LEAVES),
         });
-        Ok((Signature { expected, name_count: symbols.count() }, stand_in))
+        Ok((Signature { expected, name_count: symbols.examples().len() }, stand_in))
     }
 
-    /// The value of each named size, if the argument with these tokens has this signature.
-    pub fn named_sizes(&self, tokens: &[Token]) -> Option<Vec<usize>> {
-        const UNSEEN: usize = usize::MAX;
-        let mut sizes = vec![UNSEEN; self.name_count];
-        let mut fits = |size: Dim, expected: Dim, name: Option<usize>| match (name, size.literal()) {
+    /// What a call needs to know of `argument`, if it has this signature and no running transform traces it.
+    pub fn matches(&self, argument: &impl Tree) -> Option<Match> {
+        let found = Match { sizes: smallvec![UNSEEN; self.name_count], has_pending: false };
+        let mut matcher = Matcher { expected: self.expected.iter(), fits: true, found };
+        argument.walk(&mut matcher);
+        (matcher.fits && matcher.expected.len() == 0).then_some(matcher.found)
+    }
+}
+
+const UNSEEN: usize = usize::MAX;
+
+pub(super) struct Match {
+    /// The value of each named size.
+    pub sizes: SmallVec<[usize; 8]>,
+    pub has_pending: bool,
+}
+
+impl Match {
+    #[inline]
+    fn takes_size(&mut self, size: Dim, expected: Dim, name: Option<usize>) -> bool {
+        match (name, size.literal()) {
             (Some(name), Some(size @ 0..)) => {
-                [UNSEEN, size as usize].contains(&std::mem::replace(&mut sizes[name], size as usize))
+                [UNSEEN, size as usize].contains(&std::mem::replace(&mut self.sizes[name], size as usize))
             }
             (Some(_), _) => false,
             (None, _) => size == expected,
+        }
+    }
+
+    fn takes_tensor(&mut self, tensor: &Tensor, expected: &Expected) -> bool {
+        let (Expected::Tensor { spec, names, device, is_frozen }, Ok(found)) = (expected, &tensor.0.spec)
+        else {
+            return matches!(expected, Expected::Absent) && tensor.is_absent();
         };
-        let mut matches = |pair: (&Expected, &Token)| match pair {
-            (Expected::Name(expected), Token::Enter(Key::Name(name))) => **expected == **name,
-            (Expected::Index(expected), Token::Enter(Key::Index(index))) => expected == index,
-            (Expected::Leave, Token::Leave) => true,
-            (Expected::Setting(expected), Token::Setting(setting)) => expected.equals(*setting),
-            (Expected::Size(expected, name), Token::Size(size)) => fits(*size, *expected, *name),
-            (Expected::Absent, Token::Tensor(tensor)) => tensor.is_absent(),
-            (Expected::Tensor { spec, names, device, is_frozen }, Token::Tensor(tensor)) => {
-                let Ok(Spec { shape, dtype }) = tensor.spec() else { return false };
-                let same_kind = (*dtype, shape.len(), tensor.device(), tensor.is_frozen())
-                    == (spec.dtype, names.len(), *device, *is_frozen);
-                same_kind
-                    && (shape.iter().zip(spec.shape.iter()).zip(names))
-                        .all(|((&size, &expected), &name)| fits(size, expected, name))
-            }
+        self.has_pending |= !tensor.0.is_settled();
+        (found.dtype, found.shape.len(), tensor.device(), tensor.is_frozen())
+            == (spec.dtype, names.len(), *device, *is_frozen)
+            && Traces::of(&[tensor]).is_ok_and(|traces| traces.is_empty())
+            && (found.shape.iter().zip(spec.shape.iter()).zip(names))
+                .all(|((&size, &expected), &name)| self.takes_size(size, expected, name))
+    }
+}
+
+/// Compares a walk with a signature as it goes, so that a call allocates nothing for that.
+struct Matcher<'s> {
+    expected: std::slice::Iter<'s, Expected>,
+    fits: bool,
+    found: Match,
+}
+
+impl Matcher<'_> {
+    #[inline]
+    fn expect(&mut self, fits: impl FnOnce(&Expected, &mut Match) -> bool) {
+        self.fits = self.fits && self.expected.next().is_some_and(|expected| fits(expected, &mut self.found));
+    }
+}
+
+impl<'a> Visitor<'a> for Matcher<'_> {
+    fn tensor(&mut self, tensor: &'a Tensor) {
+        self.expect(|expected, found| found.takes_tensor(tensor, expected));
+    }
+
+    fn size(&mut self, size: Dim) {
+        self.expect(|expected, found| {
+            matches!(*expected, Expected::Size(traced, name) if found.takes_size(size, traced, name))
+        });
+    }
+
+    fn setting(&mut self, setting: &'a dyn Setting) {
+        self.expect(|expected, _| matches!(expected, Expected::Setting(traced) if traced.equals(setting)));
+    }
+
+    fn failure(&mut self, _: &Error) {
+        self.fits = false;
+    }
+
+    fn enter(&mut self, key: Key<'a>) {
+        self.expect(|expected, _| match (expected, key) {
+            (Expected::Name(traced), Key::Name(name)) => **traced == *name,
+            (Expected::Index(traced), Key::Index(index)) => *traced == index,
             _ => false,
-        };
-        (self.expected.len() == tokens.len() && self.expected.iter().zip(tokens).all(&mut matches))
-            .then_some(sizes)
+        });
+    }
+
+    fn leave(&mut self) {
+        self.expect(|expected, _| matches!(expected, Expected::Leave));
     }
 }

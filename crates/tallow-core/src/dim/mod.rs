@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Result};
 #[cfg(feature = "export")]
 pub(crate) use formula::Formula;
 use polynomial::{Operation, Polynomial};
-pub(crate) use symbols::{Guard, Symbols, are_any_named};
+pub(crate) use symbols::{Expression, Guard, Symbols, are_any_named};
 
 /// A size, an offset or a count.
 ///

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustc_hash::FxHashMap;
-
 use super::polynomial::{Operation, Polynomial};
 use crate::trace::Traces;
 use crate::{Dim, Error, ErrorKind, Result};
@@ -35,10 +33,9 @@ pub(crate) struct Guard {
 
 impl Guard {
     /// Whether the answer is the same with these sizes for the names, by their numbers.
-    pub fn holds(&self, size_of: &dyn Fn(usize) -> Dim) -> Result<bool> {
-        let value = self.value.substitute(&mut |symbol| size_of(symbol.number));
-        Ok(self.answer
-            == if self.asks_sign { value.is_below(Dim::ZERO)? } else { value.equals(Dim::ZERO)? })
+    pub fn holds(&self, sizes: &[usize]) -> bool {
+        let value = value_at(&self.value, sizes).literal();
+        value.is_some_and(|value| self.answer == if self.asks_sign { value < 0 } else { value == 0 })
     }
 
     /// How the value compares with zero.
@@ -46,6 +43,24 @@ impl Guard {
     pub fn relation(&self) -> &'static str {
         [["!=", "=="], [">=", "<"]][usize::from(self.asks_sign)][usize::from(self.answer)]
     }
+}
+
+/// A size over the names of one trace, which can be computed after that trace has ended.
+pub(crate) struct Expression(Polynomial);
+
+impl Expression {
+    pub fn of(size: Dim) -> Result<Expression> {
+        size.polynomial().map(Expression)
+    }
+
+    /// The value with these sizes for the names, by their numbers.
+    pub fn at(&self, sizes: &[usize]) -> Dim {
+        value_at(&self.0, sizes)
+    }
+}
+
+fn value_at(polynomial: &Polynomial, sizes: &[usize]) -> Dim {
+    polynomial.substitute(&mut |symbol| sizes[symbol.number].into())
 }
 
 struct Table {
@@ -102,8 +117,9 @@ impl Symbols {
         (number, Dim::from_polynomial(Polynomial::symbol(self.named[number].clone())))
     }
 
-    pub fn count(&self) -> usize {
-        self.named.len()
+    /// The value that each name has in this trace.
+    pub fn examples(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.named.iter().map(|symbol| symbol.example as usize)
     }
 
     /// Whether `size` depends on a size that another trace named.
@@ -121,20 +137,6 @@ impl Symbols {
         };
         RUNNING_COUNT.fetch_sub(1, Ordering::Relaxed);
         running.guards.into_iter().collect()
-    }
-
-    /// A function that puts `size_of` each name's number into an expression.
-    pub fn substitution(&self, size_of: impl Fn(usize) -> Dim) -> impl FnMut(Dim) -> Dim {
-        let (trace, mut known) = (self.trace, FxHashMap::default());
-        move |size| {
-            let mut value_of = |symbol: &Symbol| {
-                if symbol.trace == trace { size_of(symbol.number) } else { Dim::failed(stale(&symbol.name)) }
-            };
-            let mut substitute = || {
-                size.polynomial().map_or_else(Dim::failed, |expression| expression.substitute(&mut value_of))
-            };
-            if size.literal().is_some() { size } else { *known.entry(size).or_insert_with(&mut substitute) }
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Device, Tensor, layer};
 
 /// A pending node costs about half a microsecond to make, order and run, which is several times what a kernel
 /// takes for this many elements. No fusion could win that back.
-const MOST_ELEMENTS: usize = 256;
+const MOST_ELEMENTS: i64 = 256;
 
 /// The result now, if it is that cheap and its inputs, which no transform is tracing, are already computed.
 #[inline]
@@ -24,7 +24,9 @@ pub(crate) fn compute_now(primitive: &Primitive, spec: &Spec, inputs: &[&Tensor]
     if !is_elementwise || !inputs.iter().all(is_ready) {
         return None;
     }
-    let shape = spec.shape.sizes().ok().filter(|shape| shape.iter().product::<usize>() <= MOST_ELEMENTS)?;
+    // Reading a named size would tie its trace to one value.
+    let count = spec.shape.iter().try_fold(1, |count, size| Some(count * size.literal()?))?;
+    let shape = (count <= MOST_ELEMENTS).then(|| spec.shape.sizes())?.ok()?;
     let mut arrays = Inputs::new();
     for input in inputs {
         arrays.push(input.0.computed_array()?);

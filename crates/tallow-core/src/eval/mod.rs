@@ -51,8 +51,7 @@ struct Work {
 impl Work {
     fn run(mut self) {
         passes::fuse(&mut self.graph);
-        let mut machine = Machine::default();
-        machine.reset(&self.graph.reader_counts());
+        let mut machine = Machine::new(self.graph.reader_counts());
         self.leaves.drain(..).for_each(|(id, value)| machine.write(id, value));
         machine.run(&self.graph);
         for (id, Tensor(node)) in self.observed.drain(..) {

@@ -6,13 +6,12 @@ use super::{Graph, Id, Op, Step};
 use crate::array::{Array, arena};
 use crate::backend::{Chain, Inputs, Kernel, Stage};
 use crate::primitive::{Fused, Primitive};
-use crate::{LayerPath, Result, Tensor};
+use crate::{Device, LayerPath, Result, Tensor};
 
 /// The values of one run. It can be used again, and then allocates nothing.
 ///
-/// A value is dropped by its last reader, so that a kernel that finds an input with no other owner can
+/// A value gives up its buffer to its last reader, so that a kernel that finds an input with no other owner can
 /// overwrite it. A step that fails gives its error to the values that depend on it, and the rest still run.
-#[derive(Default)]
 pub(crate) struct Machine {
     values: Vec<Option<Result<Array>>>,
     readers: Vec<u32>,
@@ -21,12 +20,15 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// Starts a run of a graph with these [reader counts](Graph::reader_counts).
-    pub fn reset(&mut self, readers: &[u32]) {
-        self.values.clear();
-        self.values.resize_with(readers.len(), || None);
-        self.readers.clear();
-        self.readers.extend_from_slice(readers);
+    /// A machine for a graph with these [reader counts](Graph::reader_counts).
+    pub fn new(readers: Vec<u32>) -> Machine {
+        let values = std::iter::repeat_with(|| None).take(readers.len()).collect();
+        Machine { values, readers, inputs: Inputs::new(), outputs: Inputs::new() }
+    }
+
+    /// Starts another run of the same graph. The values that still had a reader stay.
+    pub fn restart(&mut self, readers: &[u32]) {
+        self.readers.copy_from_slice(readers);
     }
 
     #[inline]
@@ -45,6 +47,9 @@ impl Machine {
 
     pub fn run(&mut self, graph: &Graph) {
         for step in &graph.steps {
+            if self.take_view(graph, step).is_some() {
+                continue;
+            }
             let _arena = arena::admit(step.is_temporary);
             if let Err(error) = self.run_step(graph, step) {
                 let error = step.origin.call.blame(error);
@@ -54,14 +59,44 @@ impl Machine {
         }
     }
 
+    /// Runs a step that only changes a layout. Half of a model's steps do, and they need no back end.
+    #[inline]
+    fn take_view(&mut self, graph: &Graph, step: &Step) -> Option<()> {
+        let (Op::One(Primitive::View(view)), Device::Cpu) = (&step.op, step.device) else { return None };
+        let (input, output) = (step.inputs[0] as usize, step.outputs[0]);
+        let Some(Ok(x)) = &mut self.values[input] else { return None };
+        let (layout, dtype) = (x.layout.under(view, &graph.spec(output).shape.sizes().ok()?)?, x.dtype);
+        self.readers[input] -= 1;
+        let buffer = if self.readers[input] == 0 { std::mem::take(&mut x.buffer) } else { x.buffer.clone() };
+        self.write(output, Ok(Array { buffer, layout, dtype }));
+        Some(())
+    }
+
+    /// Like `read`, into the next kernel's inputs, which spares two copies.
+    #[inline]
+    fn pass_on(&mut self, id: Id) -> Result<()> {
+        let Some(Ok(x)) = &mut self.values[id as usize] else { return self.read(id).map(drop) };
+        let readers = &mut self.readers[id as usize];
+        *readers -= 1;
+        // Arrays are written in place. One that is built and then moved stalls the processor, which has to
+        // read in wide pieces what it has just written in narrow ones.
+        self.inputs.push(Array::nothing());
+        let input = self.inputs.last_mut().expect("one was just pushed");
+        if *readers == 0 {
+            std::mem::swap(input, x)
+        } else {
+            input.clone_from(x)
+        }
+        Ok(())
+    }
+
     #[inline]
     fn run_step(&mut self, graph: &Graph, step: &Step) -> Result<()> {
         if let Op::Chain(chain) = &step.op {
             return self.run_chain(graph, step, chain);
         }
         for &id in &step.inputs {
-            let input = self.read(id)?;
-            self.inputs.push(input);
+            self.pass_on(id)?;
         }
         let result = match &step.op {
             Op::One(primitive) => self.run_primitive(graph, step, primitive, &[]),
@@ -105,11 +140,14 @@ impl Machine {
     fn run_chain(&mut self, graph: &Graph, step: &Step, chain: &Chain) -> Result<()> {
         let (_span, mut failures) = (span(step), Vec::new());
         for (position, &id) in step.inputs.iter().enumerate() {
-            let input = self.read(id).or_else(|error| {
+            if let Err(error) = self.pass_on(id) {
                 failures.push((position, error));
-                Array::uniform(&[0; 8], graph.spec(id).dtype, &graph.spec(id).shape.sizes()?)
-            })?;
-            self.inputs.push(input);
+                self.inputs.push(Array::uniform(
+                    &[0; 8],
+                    graph.spec(id).dtype,
+                    &graph.spec(id).shape.sizes()?,
+                )?);
+            }
         }
         let mut outputs = std::mem::take(&mut self.outputs);
         chain.run(&mut self.inputs, &mut outputs)?;

@@ -81,7 +81,11 @@ impl fmt::Display for Graph {
         self.inputs.iter().try_for_each(|&id| writeln!(f, "input {}", self.typed(&[id])))?;
         self.constants.keys().try_for_each(|&id| writeln!(f, "constant {}", self.typed(&[id])))?;
         for step in &self.steps {
-            write!(f, "{} = {}({})", self.typed(&step.outputs), step.label(), listed(&step.inputs))?;
+            write!(f, "{} = {}({}", self.typed(&step.outputs), step.label(), listed(&step.inputs))?;
+            if let Op::Chain(chain) = &step.op {
+                chain.numbers().iter().try_for_each(|number| write!(f, ", {number:?}"))?;
+            }
+            write!(f, ")")?;
             step.origin.layer.iter().try_for_each(|layer| write!(f, "  # {layer}"))?;
             writeln!(f)?;
         }

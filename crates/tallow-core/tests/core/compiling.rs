@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tallow::{
-    DType, Error, ErrorKind, LayerPath, Tensor, Tree, compile, grad, jvp, keep, layer_span, s,
-    value_and_grad, vmap,
+    ConvOptions, DType, Dim, Error, ErrorKind, LayerPath, Tensor, Tree, compile, grad, jvp, keep, layer_span,
+    s, value_and_grad, vmap,
 };
 
 use crate::support::allocations::allocated_by;
 use crate::support::recorder::spans;
-use crate::support::{assert_near, counting, values};
+use crate::support::{assert_near, counting, difference, values};
 
 #[derive(Tree, Clone)]
 struct Scaled {
@@ -224,9 +224,8 @@ fn a_plan_prints_as_text_and_as_graphviz_and_its_kernels_keep_their_layers() {
     let expected = "# 2 steps, peak memory 32 bytes
 input %0: f32[2, 3]
 input %1: f32[3, 4]
-constant %4: f32[2, 4]
 %3: f32[2, 4] = matmul+relu(%0, %1)  # a \"b\"
-%6: f32[2, 4] = chain[mul exp](%3, %4)  # a \"b\"
+%6: f32[2, 4] = chain[mul exp](%3, 2.0)  # a \"b\"
 return %6";
     assert_eq!((plan.to_string().as_str(), plan.peak_memory()), (expected, 32));
     assert!(
@@ -242,4 +241,54 @@ fn a_bad_index_spoils_only_the_results_of_a_chain_that_depend_on_it() {
     let spoiled = &sound + counting(&[2]).take(&Tensor::arange(4096), 0);
     assert_eq!(spoiled.eval().unwrap_err().kind(), ErrorKind::Index);
     assert_eq!(values(&sound)[0], 0.0);
+}
+
+#[test]
+fn a_shapeless_batch_norm_folds_into_its_convolution() {
+    let (filters, channels) = (counting(&[3, 2, 3, 3]).sin(), counting(&[3]) + 0.5);
+    let network = |x: Tensor| {
+        let image = x.conv2d(&filters, Some(&channels), &ConvOptions::new().padding(1));
+        (0.5 * image.batch_norm(&channels, &channels, Some(&channels), Some(&channels), 0.1)).relu()
+    };
+    let compiled = compile(network).dynamic_axis("", 0, "batch").dynamic_axis("", 2, "height");
+    for x in [counting(&[1, 2, 4, 4]).cos(), counting(&[3, 2, 7, 4]).cos()] {
+        assert_near(&compiled.call(x.clone()).unwrap(), &values(&network(x.clone())));
+        let plan = compiled.plan(&x).unwrap().to_string();
+        assert!(plan.starts_with("# 1 steps") && plan.contains("conv+relu"), "{plan}");
+    }
+    assert_eq!(compiled.trace_count(), 1);
+}
+
+#[test]
+fn odd_functions_and_sizes_give_what_they_do_uncompiled() {
+    type Function = fn(Tensor) -> Vec<Tensor>;
+    let functions: [Function; 6] = [
+        |_| vec![],
+        |x| vec![x.clone(), x.t(), x, counting(&[2])],
+        |x| vec![x.zeros_like().exp() + 1, (x.ones_like() * x.dim(0) + 1).sum(0)],
+        |x| vec![(x.sum(..) * 2 + 1).broadcast_to(x.all_dims()).exp() * -1],
+        |x| vec![(&x * x.sum(keep(..)) - x.count()).t().relu().sum(1), (x.gt(1) & x.lt(4)).sum(..)],
+        |x| vec![(x.t().tanh() * x.mean(..) + 1).t().cast(DType::F16), x.softmax(0).matmul(&x.t())],
+    ];
+    for function in functions {
+        let compiled = compile(function).dynamic_axis("", 0, "rows").dynamic_axis("", 1, "columns");
+        for shape in [[1, 1], [0, 3], [2, 0], [70, 3], [1, 1]] {
+            let x = || counting(&shape) / 200;
+            let (actual, expected) = (compiled.call(x()).unwrap(), function(x()));
+            assert_eq!(actual.len(), expected.len());
+            actual.iter().zip(&expected).for_each(|(a, b)| assert_eq!(difference(a, b, 1e-5, 1.0), None));
+        }
+    }
+}
+
+#[test]
+fn a_size_that_no_tensor_can_have_is_an_error_and_spoils_no_later_call() {
+    let square = compile(|n: Dim| Tensor::ones([n, n], DType::F32).cumsum(0).sum(..) + 12 / n);
+    assert_eq!(values(&square.call(2.into()).unwrap()), [12.0]);
+    for (size, kind) in
+        [(0, ErrorKind::Shape), (1 << 25, ErrorKind::OutOfMemory), (1i64 << 40, ErrorKind::Shape)]
+    {
+        assert_eq!(square.call(size.into()).unwrap_err().kind(), kind);
+        assert_eq!(values(&square.call(3.into()).unwrap()), [22.0]);
+    }
 }

@@ -59,11 +59,11 @@ fn an_unread_graph_evaluates_itself_past_a_fixed_size() {
 fn bias_activation_and_residual_run_inside_the_product() {
     let (x, weight, bias) = (computed(&[3, 3]), computed(&[3, 3]), computed(&[3]));
     let fused = &x + (x.matmul(&weight) + &bias).tanh();
-    assert_eq!(kernels(|| fused.eval().unwrap()), ["broadcast", "matmul"]);
+    assert_eq!(kernels(|| fused.eval().unwrap()), ["matmul"]);
 
     let held = x.matmul(&weight);
     let separate = &x + (&held + &bias).tanh();
-    assert_eq!(kernels(|| separate.eval().unwrap()), ["matmul", "broadcast", "add", "tanh", "add"]);
+    assert_eq!(kernels(|| separate.eval().unwrap()), ["matmul", "add", "tanh", "add"]);
     assert_eq!(values(&fused), values(&separate));
 }
 

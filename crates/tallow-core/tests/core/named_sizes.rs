@@ -3,6 +3,7 @@
 use tallow::DType::F32;
 use tallow::{Dim, ErrorKind, Key, PadMode, Tensor, Tree, compile, grad, s, vmap};
 
+use crate::support::allocations::allocated_by;
 use crate::support::{counting, values};
 
 #[test]
@@ -94,4 +95,26 @@ fn sizes_pass_through_the_other_transforms_and_nested_compiles() {
     }
     assert_eq!(outer.trace_count(), 1);
     assert_eq!(head.export(&cache).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn a_call_with_new_sizes_allocates_only_its_result() {
+    let weights: Vec<_> = (0..50).map(|layer| counting(&[1, 1]) + layer).collect();
+    let step = compile(|(mut cache, row): (Cache, Tensor)| {
+        let mean = cache.append(&row);
+        let scores = cache.rows.narrow(0, 0, cache.length) * mean;
+        (weights.iter().fold(scores, |x, weight| (x.matmul(&weight.t()) + 1).softmax(0)).sum(..), cache)
+    });
+    let (mut cache, row) = (Some(Cache { rows: counting(&[100, 1]), length: 20.into() }), counting(&[1, 1]));
+    let mut call = || cache = Some(step.call((cache.take().unwrap(), row.clone())).unwrap().1);
+    (0..3).for_each(|_| call());
+    // One node for each of the two tensors in the result.
+    (0..50).for_each(|_| assert_eq!(allocated_by(&mut call).calls, 2));
+}
+
+#[test]
+fn sizes_whose_names_print_alike_stay_apart() {
+    let function = compile(|(x, n): (Tensor, Dim)| [x.dim(0), n].map(|size| Tensor::arange(size).sum(..)));
+    let sums = function.dynamic_axis("0", 0, "input.1").call((counting(&[3]), 5.into())).unwrap();
+    assert_eq!(sums.map(|sum| sum.item()), [Ok(3), Ok(10)]);
 }

@@ -4,7 +4,7 @@
 
 mod coefficients;
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
 use crate::simd::Vector;
 
@@ -39,13 +39,19 @@ pub fn exp_nonpositive<V: Vector>(x: V) -> V {
     exp2_in_range(V::splat(-127.0).greater_or(x * V::splat(LOG2_E)))
 }
 
+/// eˣ - 1 for |x| ≤ ln 2 / 2.
+#[inline(always)]
+fn exp_minus_one_near_zero<V: Vector>(x: V) -> V {
+    polynomial(x, coefficients::EXP).mul_add(x * x, x)
+}
+
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
     let (one, rounder) = (V::splat(1.0), V::splat(ROUNDER));
     let x = V::splat(89.0).less_or(V::splat(-104.0).greater_or(x));
     let exponent = x.mul_add(V::splat(LOG2_E), rounder) - rounder;
     let rest = exponent.mul_add(V::splat(-LN_2_LOW), exponent.mul_add(V::splat(-LN_2_HIGH), x));
-    let mantissa = polynomial(rest, coefficients::EXP).mul_add(rest * rest, rest) + one;
+    let mantissa = exp_minus_one_near_zero(rest) + one;
     // Scaling in two steps reaches subnormal and infinite results.
     let first = exponent.mul_add(V::splat(0.5), rounder);
     let second = exponent - (first - rounder) + rounder;
@@ -68,12 +74,17 @@ pub fn log<V: Vector>(x: V) -> V {
     zero.if_less(x, x.if_less(infinity, result, infinity), not_positive)
 }
 
+/// g / (g + 2) with g = e²ˣ - 1, which cancels nowhere, so one formula serves every size of x.
 #[inline(always)]
 pub fn tanh<V: Vector>(x: V) -> V {
-    let (one, size, square) = (V::splat(1.0), x.abs(), x * x);
-    let near = (polynomial(square, coefficients::TANH) * square).mul_add(size, size);
-    let growth = exp2_in_range(V::splat(10.0).less_or(size) * V::splat(2.0 * LOG2_E));
-    size.if_less(V::splat(0.625), near, one - V::splat(2.0) / (growth + one)).times_sign_of(x)
+    let (size, rounder) = (V::splat(10.0).less_or(x.abs()), V::splat(ROUNDER));
+    let double = size + size;
+    let rounded = double.mul_add(V::splat(LOG2_E), rounder);
+    // One part of ln 2 is enough: its error grows with the exponent, but the slope of tanh falls faster.
+    let rest = (rounded - rounder).mul_add(V::splat(-LN_2), double);
+    let scale = rounded.shift_to_exponent();
+    let growth = scale.mul_add(exp_minus_one_near_zero(rest), scale - V::splat(1.0));
+    (growth / (growth + V::splat(2.0))).times_sign_of(x)
 }
 
 #[inline(always)]

@@ -1,8 +1,8 @@
 use super::{Random, assert_identical, on_each_isa};
-use crate::chain::{Function, Input, Instruction, Program};
+use crate::chain::{Input, Instruction, Program};
 use crate::map::{self, Source, Unary};
 
-const LENGTHS: [usize; 7] = [1, 7, 63, 64, 65, 129, 300];
+const LENGTHS: [usize; 9] = [1, 7, 63, 64, 65, 129, 256, 300, 5000];
 
 fn awkward(seed: u64, length: usize) -> Vec<f32> {
     let mut values = Random(seed).floats(length);
@@ -38,8 +38,8 @@ fn unary_functions_are_those_of_map_bit_for_bit() {
 #[test]
 fn operands_temporaries_and_several_outputs() {
     use Instruction::*;
-    let code = [Load(0), Reversed(Function::Sub, 2), Keep(3), Binary(Function::Div, 1), Store(0)];
-    let more = [Load(0), Binary(Function::LessOrEqual, 1), Select(3, 1), Store(1)];
+    let code = [Load(0), SubFrom(2), Keep(3), Div(1), Store(0)];
+    let more = [Load(0), LessOrEqual(1), Select(3, 1), Store(1)];
     let program = Program::new([&code[..], &more].concat(), 3, 2);
     assert!(program.can_overwrite(0, 1) && program.can_overwrite(2, 0) && !program.can_overwrite(0, 0));
     on_each_isa(|| {
@@ -56,5 +56,18 @@ fn operands_temporaries_and_several_outputs() {
             assert_identical(&quotients, &expected(|a, b| (0.5 - a) / b), "quotients");
             assert_identical(&choices, &expected(|a, b| if a <= b { 0.5 - a } else { b }), "choices");
         }
+    });
+}
+
+#[test]
+fn joined_instructions_round_as_separate_ones_do() {
+    use Instruction::*;
+    let code = vec![Load(0), Mul(1), Mul(0), Add(1), Add(0), Mul(1), Mul(1), Mul(0), Add(0), Store(0)];
+    let (program, a, b) = (Program::new(code, 2, 1), awkward(1, 300), awkward(6, 300));
+    let expected: Vec<_> = a.iter().zip(&b).map(|(a, b)| (a * b * a + b + a) * b * b * a + a).collect();
+    on_each_isa(|| {
+        let mut actual = vec![9.0; 300];
+        program.run(&[Input::Slice(&a), Input::Slice(&b)], &mut [&mut actual]);
+        assert_identical(&actual, &expected, "the polynomial");
     });
 }

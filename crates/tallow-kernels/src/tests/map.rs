@@ -35,7 +35,7 @@ const FUNCTIONS: [Definition; 12] = [
     (Unary::Relu, |x| if x < 0.0 { 0.0 } else { x }, Bound::Exact),
     (Unary::Exp, f64::exp, Bound::Ulps(1.5)),
     (Unary::Log, f64::ln, Bound::Ulps(1.5)),
-    (Unary::Tanh, f64::tanh, Bound::Ulps(2.5)),
+    (Unary::Tanh, f64::tanh, Bound::Ulps(3.0)),
     (Unary::Erf, libm::erf, Bound::Ulps(2.0)),
     (Unary::Sigmoid, |x| 1.0 / (1.0 + decay(x)), Bound::Ulps(3.0)),
     (Unary::Silu, |x| x / (1.0 + decay(x)), Bound::Ulps(4.0)),

@@ -1,6 +1,7 @@
 //! Copying strided arrays into dense ones.
 
 use bytemuck::Pod;
+use smallvec::SmallVec;
 
 use super::split;
 use crate::array::{Array, Layout};
@@ -80,7 +81,7 @@ pub(super) fn concat(inputs: &[Array], axis: usize, shape: &[usize]) -> Result<A
         width: usize,
     }
 
-    let (mut parts, mut row_width) = (Vec::with_capacity(inputs.len()), 0);
+    let (mut parts, mut row_width) = (SmallVec::<[_; 4]>::new(), 0);
     for array in inputs.iter().filter(|array| array.count() > 0) {
         let width = array.shape()[axis..].iter().product();
         parts.push(Part { array, layout: array.layout.merged(), start: row_width, width });

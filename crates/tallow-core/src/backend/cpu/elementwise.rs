@@ -1,5 +1,6 @@
 //! Elementwise primitives.
 
+use smallvec::SmallVec;
 use tallow_kernels::map::{self, Source};
 
 use super::lanes::{BLOCK, Lane, Reader, store, with_lane};
@@ -190,20 +191,35 @@ fn map_blocks<L: Lane, const N: usize>(
     dtype: DType,
     function: &BlockFunction<L, N>,
 ) -> Result<Array> {
-    let rank = inputs[0].layout.rank();
     let leader = inputs.iter().find(|x| !x.layout.is_broadcast());
-    let order = leader.map_or_else(|| (0..rank).collect(), |x| x.layout.memory_order());
+    let order = leader.filter(|x| x.layout.dense_range().is_none()).map(|x| x.layout.memory_order());
+    let Some(order) = order else {
+        let readers = std::array::from_fn(|input| Reader::new(&inputs[input], &inputs[input].layout));
+        return map_readers(&readers, inputs[0].shape(), dtype, function);
+    };
     let ordered = |x: &Array| x.layout.select(order.iter().copied());
-    let readers: [_; N] = std::array::from_fn(|input| Reader::new(&inputs[input], &ordered(&inputs[input])));
-    let result = Array::build(dtype, &ordered(&inputs[0]).shape, |out: &mut [u8]| {
+    let readers = std::array::from_fn(|input| Reader::new(&inputs[input], &ordered(&inputs[input])));
+    let result = map_readers(&readers, &ordered(&inputs[0]).shape, dtype, function)?;
+    Ok(result.viewed(|layout| layout.unselect(&order)))
+}
+
+fn map_readers<L: Lane, const N: usize>(
+    readers: &[Reader; N],
+    shape: &[usize],
+    dtype: DType,
+    function: &BlockFunction<L, N>,
+) -> Result<Array> {
+    Array::build(dtype, shape, |out: &mut [u8]| {
         split(out, dtype.size(), 1, |start, out| {
-            let (mut scratch, mut results) = ([[L::default(); BLOCK]; N], [L::default(); BLOCK]);
+            // Only as much as is needed is cleared, since that would take longer than a small op does.
+            let (mut space, block) = (SmallVec::<[L; 4 * BLOCK]>::new(), BLOCK.min(out.len() / dtype.size()));
+            space.resize((N + 1) * block, L::default());
+            let (results, scratch) = space.split_at_mut(block);
             for (index, out) in out.chunks_mut(BLOCK * dtype.size()).enumerate() {
-                let (length, mut readers) = (out.len() / dtype.size(), readers.iter());
-                let blocks = scratch.each_mut().map(|scratch| {
-                    readers
-                        .next()
-                        .map_or(&[][..], |reader| reader.view(start + index * BLOCK, &mut scratch[..length]))
+                let (length, mut scratch) = (out.len() / dtype.size(), scratch.chunks_mut(block));
+                let blocks = readers.each_ref().map(|reader| {
+                    (scratch.next())
+                        .map_or(&[][..], |scratch| reader.view(start + index * BLOCK, &mut scratch[..length]))
                 });
                 if dtype == L::DTYPE {
                     function(blocks, bytemuck::cast_slice_mut(out));
@@ -213,7 +229,5 @@ fn map_blocks<L: Lane, const N: usize>(
                 }
             }
         });
-    })?;
-    Ok(result
-        .viewed(|layout| layout.select((0..rank).filter_map(|axis| order.iter().position(|&at| at == axis)))))
+    })
 }

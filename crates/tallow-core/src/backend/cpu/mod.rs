@@ -115,19 +115,12 @@ fn run_identity(identity: Identity, x: Array) -> Result<Array> {
 }
 
 fn run_view(view: &View, x: Array, shape: &[usize]) -> Result<Array> {
-    let layout = match view {
-        View::Reshape(_) => match x.layout.reshape(shape) {
-            Some(layout) => layout,
-            None => return run_view(view, dense_copy(x)?, shape),
-        },
-        View::Permute(order) => x.layout.select(order.iter().copied()),
-        View::Broadcast(_) => x.layout.broadcast(shape),
-        View::Slice { axis, start, step, .. } => {
-            x.layout.slice(*axis, start.get()?.max(0) as usize, shape[*axis], *step)
+    match x.layout.under(view, shape) {
+        Some(layout) => Ok(Array { layout, ..x }),
+        None => {
+            Ok(dense_copy(x)?.viewed(|dense| dense.reshape(shape).expect("a dense layout takes any shape")))
         }
-        View::Windows { axis, size, step } => x.layout.windows(*axis, shape[*axis], size.size()?, *step),
-    };
-    Ok(Array { layout, ..x })
+    }
 }
 
 /// About as many elements as take longer to touch than a worker takes to wake.

@@ -129,27 +129,48 @@ fn fold_across_rows<L: Fold>(
 ) -> Result<Array> {
     Array::build(L::DTYPE, &[rows.div_ceil(ROWS_PER_PART), width], |out: &mut [L]| {
         split(out, BLOCK, BLOCK * rows.min(ROWS_PER_PART), |first_block, mut out| {
-            let [mut scratch, mut first, mut second] = [[L::default(); BLOCK]; 3];
-            let mut position = first_block * BLOCK;
+            let (mut space, mut position) = ([[L::default(); BLOCK]; 3], first_block * BLOCK);
             while !out.is_empty() {
                 let (top, column) = (position / width * ROWS_PER_PART, position % width);
                 let (piece, rest) = out.split_at_mut(out.len().min(width - column).min(BLOCK));
-                let (mut total, mut next) = (&mut first[..piece.len()], &mut second[..piece.len()]);
-                total.copy_from_slice(x.block(top * width + column, &mut scratch[..piece.len()]));
-                for row in top + 1..rows.min(top + ROWS_PER_PART) {
-                    L::binary(
-                        operator,
-                        total,
-                        x.block(row * width + column, &mut scratch[..piece.len()]),
-                        next,
-                    );
-                    std::mem::swap(&mut total, &mut next);
-                }
-                piece.copy_from_slice(total);
+                let starts = top * width + column..rows.min(top + ROWS_PER_PART) * width + column;
+                fold_rows(operator, x, starts, width, &mut space, piece);
                 (position, out) = (position + piece.len(), rest);
             }
         });
     })
+}
+
+/// Folds the rows that start within `starts`, `width` apart, into `out`.
+///
+/// Whole rows are folded as many at a time as a block holds, and that block is then folded in halves.
+fn fold_rows<L: Fold>(
+    operator: Binary,
+    x: &dyn Blocks<L>,
+    starts: Range<usize>,
+    width: usize,
+    [scratch, total, next]: &mut [[L; BLOCK]; 3],
+    out: &mut [L],
+) {
+    let (mut total, mut next, row) = (&mut total[..], &mut next[..], out.len());
+    let together = if row == width { BLOCK / width } else { 1 };
+    let length_from = |start: usize| together.min((starts.end - start) / width) * row;
+    let mut length = length_from(starts.start);
+    total[..length].copy_from_slice(x.block(starts.start, &mut scratch[..length]));
+    for start in starts.clone().step_by(together * width).skip(1) {
+        let added = length_from(start);
+        L::binary(operator, &total[..added], x.block(start, &mut scratch[..added]), &mut next[..added]);
+        next[added..length].copy_from_slice(&total[added..length]);
+        std::mem::swap(&mut total, &mut next);
+    }
+    while length > row {
+        let half = length / row / 2 * row;
+        L::binary(operator, &total[..half], &total[length - half..length], &mut next[..half]);
+        length -= half;
+        next[half..length].copy_from_slice(&total[half..length]);
+        std::mem::swap(&mut total, &mut next);
+    }
+    out.copy_from_slice(&total[..row]);
 }
 
 /// The position of each row's first NaN, or else of its first extreme.

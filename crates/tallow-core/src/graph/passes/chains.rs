@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::Device;
 use crate::backend::{Chain, Link};
 use crate::graph::{Graph, Id, Ids, Op, Step};
-use crate::primitive::Primitive;
+use crate::primitive::{Primitive, Source, View};
+use crate::scalar::Scalar;
+use crate::{Device, Dim};
 
 #[derive(Default)]
 struct Group {
@@ -23,14 +24,61 @@ struct Group {
 
 struct Grouper<'a> {
     graph: &'a Graph,
+    repeated: &'a FxHashMap<Id, Operand>,
     readers: Vec<u32>,
     groups: Vec<Group>,
     /// For each value, the group that makes it.
     owners: Vec<Option<usize>>,
 }
 
+/// Plain evaluation makes its chains anew each time, which only this many elements repay.
+const EVALUATED_ELEMENTS: i64 = 2048;
+
+pub(super) fn fuse_large_chains(graph: &mut Graph) {
+    fuse(graph, EVALUATED_ELEMENTS, &FxHashMap::default());
+}
+
+/// Also has the chains hold their numbers and repeat their scalars themselves, which leaves dead steps behind.
+pub(super) fn fuse_chains(graph: &mut Graph) {
+    fuse(graph, 0, &repeated_values(graph));
+}
+
+/// What a chain reads.
+#[derive(Clone, Copy)]
+enum Operand {
+    Value(Id),
+    Number(f32),
+}
+
+/// For each value that is one element repeated, where a chain can get that element more cheaply.
+fn repeated_values(graph: &Graph) -> FxHashMap<Id, Operand> {
+    let number = |scalar: Scalar| Operand::Number(scalar.float() as f32);
+    let is_exact = |id: Id| Chain::holds_exactly(graph.spec(id).dtype);
+    let mut repeated = FxHashMap::default();
+    for (&id, constant) in graph.constants.iter().filter(|(id, _)| is_exact(**id)) {
+        repeated.extend(
+            constant.array().ok().and_then(|array| array.only_value()).map(|value| (id, number(value))),
+        );
+    }
+    for step in &graph.steps {
+        let operand = match step.primitive() {
+            Some(Primitive::Source(Source::Fill { element, dtype, .. })) if is_exact(step.outputs[0]) => {
+                Some(number(Scalar::from_bytes(element, *dtype)))
+            }
+            Some(Primitive::View(View::Broadcast(_) | View::Reshape(_))) => {
+                let (source, is_one) = (step.inputs[0], |size: &Dim| *size == Dim::ONE);
+                let scalar = graph.spec(source).shape.iter().all(is_one).then_some(Operand::Value(source));
+                repeated.get(&source).copied().or(scalar)
+            }
+            _ => None,
+        };
+        repeated.extend(operand.map(|operand| (step.outputs[0], operand)));
+    }
+    repeated
+}
+
 /// Steps with fewer than `least_elements` are left alone.
-pub(super) fn fuse_chains(graph: &mut Graph, least_elements: i64) {
+fn fuse(graph: &mut Graph, least_elements: i64, repeated: &FxHashMap<Id, Operand>) {
     let is_large = |id: Id| {
         graph
             .spec(id)
@@ -51,6 +99,7 @@ pub(super) fn fuse_chains(graph: &mut Graph, least_elements: i64) {
     }
     let mut grouper = Grouper {
         graph,
+        repeated,
         readers: graph.reader_counts(),
         groups: Vec::new(),
         owners: vec![None; graph.specs.len()],
@@ -131,6 +180,20 @@ impl Grouper<'_> {
             .collect()
     }
 
+    /// The inputs and numbers of a chain that reads these values, which are put in that order.
+    fn operands(&self, read: &mut [Id]) -> (Ids, Vec<f32>) {
+        read.sort_by_key(|id| self.repeated.get(id).map(|operand| matches!(operand, Operand::Number(_))));
+        // The first stays whole, to give the chain its shape.
+        let (mut inputs, mut numbers) = (Ids::from_slice(&read[..1]), Vec::new());
+        for id in &read[1..] {
+            match *self.repeated.get(id).unwrap_or(&Operand::Value(*id)) {
+                Operand::Value(source) => inputs.push(source),
+                Operand::Number(number) => numbers.push(number),
+            }
+        }
+        (inputs, numbers)
+    }
+
     /// The step that does a group's work, or several in turn if it has too many results for one.
     fn chains(&self, members: &[usize]) -> Vec<(Vec<usize>, Step)> {
         let outputs = self.needed_outside(members);
@@ -140,14 +203,15 @@ impl Grouper<'_> {
         }
         let steps = || members.iter().map(|&member| &self.graph.steps[member]);
         let made: FxHashMap<Id, usize> = steps().map(|step| step.outputs[0]).zip(0..).collect();
-        let mut inputs = Ids::new();
+        let mut read = Ids::new();
         for &id in steps().flat_map(|step| &step.inputs) {
-            if !made.contains_key(&id) && !inputs.contains(&id) {
-                inputs.push(id);
+            if !made.contains_key(&id) && !read.contains(&id) {
+                read.push(id);
             }
         }
+        let (inputs, numbers) = self.operands(&mut read);
         let number =
-            |id: &Id| inputs.iter().position(|input| input == id).unwrap_or_else(|| inputs.len() + made[id]);
+            |id: &Id| read.iter().position(|input| input == id).unwrap_or_else(|| read.len() + made[id]);
         let links = steps().filter_map(|step| {
             let dtype = self.graph.spec(step.outputs[0]).dtype;
             Some(Link {
@@ -158,6 +222,7 @@ impl Grouper<'_> {
         });
         let chain = Chain::new(
             inputs.len(),
+            numbers,
             &links.collect::<Vec<_>>(),
             &outputs.iter().map(number).collect::<Vec<_>>(),
         );
@@ -178,8 +243,12 @@ mod tests {
     #[test]
     fn elementwise_steps_fuse_until_something_else_needs_a_value() {
         type Function = fn(&Tensor) -> Vec<Tensor>;
-        let cases: [(Function, &str); 6] = [
+        let cases: [(Function, &str); 7] = [
             (|x| vec![x.gt(0).select(x.exp(), x * 2).tanh()], "chain[lt exp mul select tanh]"),
+            (
+                |x| vec![(x * x.get(0, 0).sum(..) + 1).exp()],
+                "slice[axis 0, from 0, step 1] reshape sum chain[mul add exp]",
+            ),
             (|x| vec![(x * x - 1).sum(crate::keep(0))], "chain[mul sub sum]"),
             (|x| [x.exp()].map(|y| vec![&y + 1, y]).concat(), "chain[exp add]"),
             (
@@ -190,10 +259,7 @@ mod tests {
             (|x| vec![x.exp().cast(DType::BF16).cast(DType::F32) + 1], "chain[exp cast] chain[cast add]"),
         ];
         for (function, expected) in cases {
-            assert_eq!(
-                after(&[|graph| fuse_chains(graph, 0)], traced(&[&[3, 3]], |x| function(&x[0]))),
-                expected
-            );
+            assert_eq!(after(&[fuse_chains], traced(&[&[3, 3]], |x| function(&x[0]))), expected);
         }
     }
 }

@@ -26,8 +26,10 @@ pub(super) fn share_common_steps(graph: &mut Graph) {
             .filter(|(_, number)| number.is_none())
             .map(|(&id, _)| id)
             .collect();
-        // The debug form has every attribute, and unlike `==` it tells 0.0 from -0.0.
-        match seen.entry((format!("{:?}{numbers:?}", step.op), others, step.device)) {
+        // The debug form has every attribute, and unlike `==` it tells 0.0 from -0.0. Two sizes may print alike.
+        let (attributes, mut sizes) = (format!("{:?}{numbers:?}", step.op), Vec::new());
+        step.op.clone().for_each_size(&mut |size| sizes.push(*size));
+        match seen.entry((attributes, sizes, others, step.device)) {
             Entry::Occupied(earlier) => Some(Ids::clone(earlier.get())),
             Entry::Vacant(place) => {
                 place.insert(step.outputs.clone());

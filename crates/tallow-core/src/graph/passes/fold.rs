@@ -31,9 +31,12 @@ fn constant_step(rewriter: &mut Rewriter, step: &Step) -> Option<Id> {
 /// Moves a constant scale or shift of each channel, which is what a batch norm is at inference, into the
 /// weights and bias of the convolution before it.
 fn into_convolution(rewriter: &mut Rewriter, step: &Step) -> Option<Id> {
-    let (&Primitive::Binary(function), &[image, other]) = (step.primitive()?, &step.inputs[..]) else {
+    let (&Primitive::Binary(function), &[a, b]) = (step.primitive()?, &step.inputs[..]) else {
         return None;
     };
+    let is_convolved = |id| matches!(rewriter.maker(id), Some((Primitive::Spatial(Spatial::Conv(_)), _)));
+    let is_swapped = matches!(function, Binary::Add | Binary::Mul) && is_convolved(b);
+    let (image, other) = if is_swapped { (b, a) } else { (a, b) };
     let (primitive @ Primitive::Spatial(Spatial::Conv(conv)), inputs) = rewriter.maker(image)? else {
         return None;
     };
@@ -66,6 +69,9 @@ fn into_convolution(rewriter: &mut Rewriter, step: &Step) -> Option<Id> {
 
 /// A constant's value for each channel, or its one value, if it varies along no other axis of an image.
 fn per_channel(rewriter: &Rewriter, id: Id, rank: usize) -> Option<Tensor> {
+    if let Some(number) = rewriter.number(id) {
+        return Some(Tensor::new([number.float() as f32]));
+    }
     let distinct =
         rewriter.constant(rewriter.unbroadcast(id))?.array().ok()?.viewed(crate::array::Layout::unbroadcast);
     let mut sizes = (rank - distinct.layout.rank()..).zip(distinct.shape());

@@ -3,9 +3,12 @@
 //! A value lives from the step that makes it to the last step that reads it or a view of it. Offsets are
 //! given out as a call runs, since the sizes of a shapeless plan change from call to call.
 
+use rustc_hash::FxHashMap;
+
 use crate::Result;
-use crate::graph::{Graph, Id, Op, Step};
+use crate::graph::{Graph, Id, Ids, Op, Step};
 use crate::primitive::{Primitive, Source};
+use crate::shape::Spec;
 
 /// The value whose buffer a step's result usually shares.
 fn viewed(step: &Step) -> Option<Id> {
@@ -24,34 +27,85 @@ pub(super) fn mark_temporaries(graph: &mut Graph) {
     }
 }
 
+/// Tells `visit`, for each step, which values get buffers in it and which give theirs up after it.
+fn for_each_change(graph: &Graph, mut visit: impl FnMut(&Step, &[Id], &[Id])) {
+    let mut owners: Vec<Option<Id>> = vec![None; graph.specs.len()];
+    let mut readers = graph.reader_counts();
+    for step in &graph.steps {
+        let is_fill = matches!(step.op, Op::One(Primitive::Source(Source::Fill { .. })));
+        let made = if is_fill || viewed(step).is_some() { &[] } else { &step.outputs[..] };
+        made.iter().for_each(|&id| owners[id as usize] = Some(id));
+        if let Some(owner) = viewed(step).and_then(|source| owners[source as usize]) {
+            owners[step.outputs[0] as usize] = Some(owner);
+            readers[owner as usize] += readers[step.outputs[0] as usize];
+        }
+        let mut freed = Ids::new();
+        for owner in step.inputs.iter().filter_map(|&id| owners[id as usize]) {
+            readers[owner as usize] -= 1;
+            freed.extend((readers[owner as usize] == 0).then_some(owner));
+        }
+        visit(step, made, &freed);
+    }
+}
+
+/// The bytes of a value whose sizes are numbers, if a tensor can have them.
+fn bytes_of(spec: &Spec) -> Result<usize> {
+    spec.shape.validate()?;
+    Ok(spec.shape.count().size()? * spec.dtype.size())
+}
+
 /// The most bytes that the steps' results take at once, outputs included. Every size must be a number.
 pub(crate) fn peak_bytes(graph: &Graph) -> Result<usize> {
-    let mut owners: Vec<Id> = (0..graph.specs.len() as Id).collect();
-    let (mut readers, mut bytes) = (graph.reader_counts(), vec![0; graph.specs.len()]);
-    let (mut live, mut peak) = (0usize, 0);
-    for step in &graph.steps {
-        if let Some(source) = viewed(step) {
-            let (owner, view) = (owners[source as usize], step.outputs[0] as usize);
-            owners[view] = owner;
-            readers[owner as usize] += readers[view];
-        } else if !matches!(step.op, Op::One(Primitive::Source(Source::Fill { .. }))) {
-            for &id in &step.outputs {
-                bytes[id as usize] =
-                    graph.spec(id).shape.count().size()?.saturating_mul(graph.spec(id).dtype.size());
-                live = live.saturating_add(bytes[id as usize]);
-            }
-        }
-        let before_release = live;
-        for owner in step.inputs.iter().map(|&id| owners[id as usize] as usize) {
-            readers[owner] -= 1;
-            live = live.saturating_sub(if readers[owner] == 0 { bytes[owner] } else { 0 });
-        }
+    let mut bytes = vec![0; graph.specs.len()];
+    for &id in graph.steps.iter().flat_map(|step| &step.outputs) {
+        bytes[id as usize] = bytes_of(graph.spec(id))? as u128;
+    }
+    let (total, mut live, mut peak) =
+        (|ids: &[Id]| ids.iter().map(|&id| bytes[id as usize]).sum::<u128>(), 0, 0);
+    for_each_change(graph, |step, made, freed| {
+        let before_release = live + total(made);
+        live = before_release - total(freed);
         // An elementwise step writes over an input that it is the last to read.
         let is_in_place =
             matches!(step.op, Op::Chain(_) | Op::One(Primitive::Unary(_) | Primitive::Binary(_)));
         peak = peak.max(if is_in_place { live } else { before_release });
+    });
+    Ok(peak.try_into().unwrap_or(usize::MAX))
+}
+
+/// A bound on the peak that is quick to compute for new sizes, since a graph has few distinct shapes.
+///
+/// It lists one value of each dtype and shape, with how many buffers of that kind are alive at most.
+pub(crate) struct Footprint(Vec<(Id, usize)>);
+
+impl Footprint {
+    pub fn of(graph: &Graph) -> Footprint {
+        struct Kind {
+            example: Id,
+            alive: usize,
+            most: usize,
+        }
+
+        let mut kinds = FxHashMap::<&Spec, Kind>::default();
+        for_each_change(graph, |step, made, freed| {
+            for &id in &step.outputs {
+                let kind = kinds.entry(graph.spec(id)).or_insert(Kind { example: id, alive: 0, most: 0 });
+                kind.alive += usize::from(!made.is_empty());
+                kind.most = kind.most.max(kind.alive);
+            }
+            for &id in freed {
+                kinds.entry(graph.spec(id)).and_modify(|kind| kind.alive -= 1);
+            }
+        });
+        Footprint(kinds.into_values().map(|kind| (kind.example, kind.most)).collect())
     }
-    Ok(peak)
+
+    /// The bound for the same graph with numbers for its sizes, or an error if no tensor can have some shape.
+    pub fn bytes(&self, graph: &Graph) -> Result<usize> {
+        self.0.iter().try_fold(0usize, |sum, &(id, most)| {
+            Ok(sum.saturating_add(bytes_of(graph.spec(id))?.saturating_mul(most)))
+        })
+    }
 }
 
 #[cfg(test)]
@@ -67,6 +121,8 @@ mod tests {
         let held =
             traced(&[&[10, 10]], |x| [x[0].exp().t()].map(|view| x[0].matmul(&x[0]).matmul(&x[0]) + view));
         assert_eq!(peak_bytes(&held), Ok(3 * matrix));
+        let bounds = [in_turn, held].map(|graph| Footprint::of(&graph).bytes(&graph));
+        assert_eq!(bounds, [Ok(2 * matrix), Ok(3 * matrix)]);
     }
 
     #[test]

@@ -14,13 +14,10 @@ mod simplify;
 use super::Graph;
 pub(crate) use dead_code::remove_dead_code;
 
-/// Plain evaluation makes its chains anew each time, which only this many elements repay.
-const EVALUATED_CHAIN_ELEMENTS: i64 = 2048;
-
 /// The passes that plain evaluation can afford. They round exactly where the separate steps would.
 pub(crate) fn fuse(graph: &mut Graph) {
     epilogue::fuse_epilogues(graph);
-    chains::fuse_chains(graph, EVALUATED_CHAIN_ELEMENTS);
+    chains::fuse_large_chains(graph);
 }
 
 /// All the passes. The result can be run, but no longer differentiated.
@@ -35,13 +32,14 @@ pub(crate) fn optimise(graph: &mut Graph) {
         layout::choose_layouts,
         simplify::simplify,
         epilogue::fuse_epilogues,
-        |graph| chains::fuse_chains(graph, 0),
+        chains::fuse_chains,
     ];
     for pass in passes {
         // Passes count a value's readers, so the dead ones must be gone.
         remove_dead_code(graph);
         pass(graph);
     }
+    remove_dead_code(graph);
     memory::mark_temporaries(graph);
 }
 

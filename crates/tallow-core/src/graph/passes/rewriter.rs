@@ -106,7 +106,6 @@ impl Rewriter<'_> {
         if let Some((Primitive::Source(Source::Fill { element, dtype, .. }), _)) = self.maker(id) {
             return Some(Scalar::from_bytes(element, *dtype));
         }
-        let array = self.constant(id)?.array().ok().filter(|array| array.layout.is_uniform())?;
-        Some(array.get(&vec![0; array.layout.rank()]))
+        self.constant(id)?.array().ok()?.only_value()
     }
 }

@@ -3,14 +3,14 @@
 mod run;
 
 use smallvec::SmallVec;
-use tallow_kernels::chain::{Function, Instruction, MAX_OPERANDS, Program};
+use tallow_kernels::chain::{Instruction, MAX_OPERANDS, Program};
 use tallow_kernels::pool::MAX_SLICES;
 
 use super::elementwise::vector_unary;
 use crate::DType;
 use crate::primitive::{Binary, Primitive, Reduce, Reduction};
 
-/// One primitive of a chain. Operands number the chain's inputs first, and then its links' results.
+/// One primitive of a chain. Operands count the chain's inputs, then its numbers, then its links' results.
 pub(crate) struct Link<'a> {
     pub primitive: &'a Primitive,
     pub operands: SmallVec<[usize; 3]>,
@@ -20,8 +20,9 @@ pub(crate) struct Link<'a> {
 /// It computes in `f32`, with booleans as 0 and 1.
 #[derive(Debug)]
 pub(crate) struct Chain {
-    /// Its inputs are the chain's, and then a zero.
+    /// Its inputs are the chain's, then the numbers, and then a zero.
     program: Program,
+    numbers: Vec<f32>,
     /// For each output, its dtype, and a bit for each input that it depends on.
     outputs: Vec<(DType, u64)>,
     /// Applied to the only output.
@@ -30,20 +31,31 @@ pub(crate) struct Chain {
 }
 
 /// The instruction for a binary primitive on `f32` or on booleans.
-fn function_of(binary: Binary, dtype: DType) -> Option<Function> {
+fn instruction_for(binary: Binary, dtype: DType) -> Option<fn(u8) -> Instruction> {
     Some(match (binary, dtype) {
-        (Binary::Add, DType::F32) => Function::Add,
-        (Binary::Sub, DType::F32) => Function::Sub,
-        (Binary::Div, DType::F32) => Function::Div,
-        (Binary::Mul, _) => Function::Mul,
-        (Binary::Max | Binary::Or, _) => Function::Max,
-        (Binary::Min | Binary::And, _) => Function::Min,
-        (Binary::Eq, _) => Function::Equal,
-        (Binary::Ne | Binary::Xor, _) => Function::NotEqual,
-        (Binary::Lt, _) => Function::Less,
-        (Binary::Le, _) => Function::LessOrEqual,
+        (Binary::Add, DType::F32) => Instruction::Add,
+        (Binary::Sub, DType::F32) => Instruction::Sub,
+        (Binary::Div, DType::F32) => Instruction::Div,
+        (Binary::Mul, _) => Instruction::Mul,
+        (Binary::Max | Binary::Or, _) => Instruction::Max,
+        (Binary::Min | Binary::And, _) => Instruction::Min,
+        (Binary::Eq, _) => Instruction::Equal,
+        (Binary::Ne | Binary::Xor, _) => Instruction::NotEqual,
+        (Binary::Lt, _) => Instruction::Less,
+        (Binary::Le, _) => Instruction::LessOrEqual,
         _ => return None,
     })
+}
+
+/// The instruction for a binary primitive whose second operand is in the accumulator.
+fn reversed_instruction_for(binary: Binary) -> Option<fn(u8) -> Instruction> {
+    match binary {
+        Binary::Sub => Some(Instruction::SubFrom),
+        Binary::Div => Some(Instruction::DivInto),
+        // Of two zeros, a maximum or a minimum gives the second.
+        Binary::Lt | Binary::Le | Binary::Max | Binary::Min => None,
+        symmetric => instruction_for(symmetric, DType::F32),
+    }
 }
 
 impl Chain {
@@ -59,7 +71,7 @@ impl Chain {
         match primitive {
             Primitive::Unary(function) => from == DType::F32 && vector_unary(*function).is_some(),
             Primitive::Binary(function) => {
-                Chain::holds_exactly(from) && function_of(*function, from).is_some()
+                Chain::holds_exactly(from) && instruction_for(*function, from).is_some()
             }
             Primitive::Select(_) => Chain::holds_exactly(to),
             Primitive::Cast(_) if to == DType::F32 => {
@@ -79,7 +91,8 @@ impl Chain {
     }
 
     /// Links come after those that they read, and a reduction comes last.
-    pub fn new(inputs: usize, links: &[Link], results: &[usize]) -> Chain {
+    pub fn new(inputs: usize, numbers: Vec<f32>, links: &[Link], results: &[usize]) -> Chain {
+        let inputs = inputs + numbers.len();
         let names = links.iter().map(|link| link.primitive.name()).collect();
         let (reduction, links, results) = match links.split_last() {
             Some((Link { primitive: Primitive::Reduce(reduce), operands, .. }, rest)) => {
@@ -93,11 +106,15 @@ impl Chain {
         }
         let outputs =
             results.iter().map(|&result| (links[result - inputs].dtype, dependencies[result])).collect();
-        Chain { program: lower(inputs, links, results), outputs, reduction, names }
+        Chain { program: lower(inputs, links, results), numbers, outputs, reduction, names }
     }
 
     pub fn depends_on(&self, output: usize, input: usize) -> bool {
         self.outputs[output].1 >> input & 1 == 1
+    }
+
+    pub fn numbers(&self) -> &[f32] {
+        &self.numbers
     }
 
     pub fn names(&self) -> &[&'static str] {
@@ -111,22 +128,15 @@ fn lower(inputs: usize, links: &[Link], results: &[usize]) -> Program {
     for (value, link) in (inputs..).zip(links) {
         let accumulator = (value > inputs).then(|| value - 1);
         let (first, instruction) = match (link.primitive, &link.operands[..]) {
-            (Primitive::Binary(binary), &[a, b]) => {
-                let function = function_of(*binary, DType::F32).expect("only these are linked");
-                if accumulator == Some(b) && a != b {
-                    (b, Some(Instruction::Reversed(function, slot(a))))
-                } else {
-                    (a, Some(Instruction::Binary(function, slot(b))))
-                }
-            }
+            (&Primitive::Binary(binary), &[a, b]) => match reversed_instruction_for(binary) {
+                Some(reversed) if accumulator == Some(b) && a != b => (b, Some(reversed(slot(a)))),
+                _ => (a, Some(instruction_for(binary, DType::F32).expect("only these are linked")(slot(b)))),
+            },
             (Primitive::Unary(function), &[x]) => (x, vector_unary(*function).map(Instruction::Unary)),
             (Primitive::Select(_), &[condition, a, b]) => {
                 (condition, Some(Instruction::Select(slot(a), slot(b))))
             }
-            (_, cast) => (
-                cast[0],
-                (link.dtype == DType::Bool).then_some(Instruction::Binary(Function::NotEqual, zero)),
-            ),
+            (_, cast) => (cast[0], (link.dtype == DType::Bool).then_some(Instruction::NotEqual(zero))),
         };
         code.extend((accumulator != Some(first)).then(|| Instruction::Load(slot(first))));
         code.extend(instruction);
@@ -136,11 +146,7 @@ fn lower(inputs: usize, links: &[Link], results: &[usize]) -> Program {
         );
     }
     // Most results are only ever needed in the accumulator.
-    let read = code.iter().fold(0u64, |read, instruction| match *instruction {
-        Instruction::Load(a) | Instruction::Binary(_, a) | Instruction::Reversed(_, a) => read | 1 << a,
-        Instruction::Select(a, b) => read | 1 << a | 1 << b,
-        _ => read,
-    });
+    let read = code.iter().fold(0, |read, instruction| read | instruction.reads());
     code.retain(|instruction| !matches!(instruction, Instruction::Keep(slot) if read >> slot & 1 == 0));
     Program::new(code, inputs + 1, results.len())
 }

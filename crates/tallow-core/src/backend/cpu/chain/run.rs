@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 use tallow_kernels::chain::{Input, MAX_OPERANDS};
-use tallow_kernels::pool::{MAX_SLICES, for_each_piece};
+use tallow_kernels::pool::{self, MAX_SLICES, for_each_piece};
 
 use super::super::TASK_ELEMENTS;
 use super::super::lanes::{BLOCK, Reader, store};
@@ -13,7 +13,7 @@ use super::super::reduce::{Blocks, reduce_blocks};
 use super::Chain;
 use crate::array::{Array, Layout};
 use crate::backend::Inputs;
-use crate::shape::PerAxis;
+use crate::shape::copied;
 use crate::{DType, Result};
 
 thread_local! {
@@ -35,30 +35,39 @@ struct Fed<'a> {
 
 /// The first input that has every element, whose order in memory the others follow.
 fn leader(inputs: &[Array]) -> &Layout {
-    &inputs.iter().find(|x| !x.layout.is_broadcast()).unwrap_or(&inputs[0]).layout
+    let is_whole = |x: &&Array| x.shape() == inputs[0].shape() && !x.layout.is_broadcast();
+    &inputs.iter().find(is_whole).unwrap_or(&inputs[0]).layout
 }
 
 impl Chain {
     /// Appends the results to `outputs`. Each takes over an input's buffer if it can.
+    ///
+    /// The first input has the shape that is computed over. Each of the others has that too, or one element.
     pub fn run(&self, inputs: &mut Inputs, outputs: &mut Inputs) -> Result<()> {
         if let Some(reduce) = &self.reduction {
-            outputs.push(reduce_blocks(reduce, leader(inputs), |order| self.fed(inputs, order, &[]))?);
+            let (inputs, fed) = (&*inputs, &mut Fed::new(self));
+            let reduced = reduce_blocks(reduce, leader(inputs), move |order| {
+                fed.feed(inputs, Some(order).filter(|order| !order.is_sorted()), &[]);
+                fed
+            });
+            outputs.push(reduced?);
             return Ok(());
         }
-        let (rank, leader) = (inputs[0].layout.rank(), leader(inputs));
-        let is_reordered = !leader.is_broadcast() && leader.dense_range().is_none();
-        let order: PerAxis<usize> = if is_reordered { leader.memory_order() } else { (0..rank).collect() };
-        if is_reordered {
-            inputs.iter_mut().for_each(|x| x.layout = x.layout.select(order.iter().copied()));
+        let leader = leader(inputs);
+        let order = (!leader.is_broadcast() && leader.dense_range().is_none()).then(|| leader.memory_order());
+        if let Some(order) = &order {
+            let of_full_rank = inputs.iter_mut().filter(|x| x.layout.rank() == order.len());
+            of_full_rank.for_each(|x| x.layout = x.layout.select(order.iter().copied()));
         }
-        let (shape, count) = (PerAxis::from_slice(inputs[0].shape()), inputs[0].count());
+        let (shape, count) = (copied(inputs[0].shape()), inputs[0].count());
         let mut overwritten = SmallVec::<[Option<usize>; MAX_SLICES]>::new();
         for (output, &(dtype, _)) in self.outputs.iter().enumerate() {
             let can_reuse = |&input: &usize| {
                 let x = &inputs[input];
                 (dtype, x.dtype) == (DType::F32, DType::F32)
-                    && x.is_writable()
                     && self.program.can_overwrite(input, output)
+                    && x.is_writable()
+                    && x.shape() == &shape[..]
             };
             let reused = (0..inputs.len()).find(can_reuse);
             overwritten.push(reused);
@@ -68,44 +77,58 @@ impl Chain {
             });
         }
         if count > 0 {
-            let fed = self.fed(inputs, &PerAxis::from_iter(0..rank), &overwritten);
+            let mut fed = Fed::new(self);
+            fed.feed(inputs, None, &overwritten);
             let mut targets: SmallVec<[&mut [u8]; MAX_SLICES]> =
                 outputs.iter_mut().map(Array::elements_mut).collect();
-            // A longer program is worth sharing sooner.
-            let piece = (2 * TASK_ELEMENTS / self.names.len().clamp(1, 8)).next_multiple_of(BLOCK);
-            for_each_piece(
-                &mut targets,
-                count,
-                if count < 2 * piece { count } else { piece },
-                |start, targets| fed.fill(start, targets),
-            );
+            for_each_piece(&mut targets, count, self.piece(count), |start, targets| fed.fill(start, targets));
         }
-        if is_reordered {
-            let inverse = || (0..rank).filter_map(|axis| order.iter().position(|&at| at == axis));
-            outputs.iter_mut().for_each(|output| output.layout = output.layout.select(inverse()));
+        if let Some(order) = &order {
+            outputs.iter_mut().for_each(|output| output.layout = output.layout.unselect(order));
         }
         Ok(())
     }
 
-    /// `overwritten` has, for each output, the input whose buffer it took.
-    fn fed<'a>(&'a self, inputs: &'a [Array], order: &[usize], overwritten: &[Option<usize>]) -> Fed<'a> {
-        let feed = |(index, x): (usize, &'a Array)| {
-            if let Some(output) = overwritten.iter().position(|&input| input == Some(index)) {
-                return Feed::Direct(Input::Output(output));
-            }
-            match x.dtype {
-                DType::F32 if x.layout.is_uniform() => Feed::Direct(Input::Splat(x.data()[x.layout.offset])),
-                DType::F32 if order.is_sorted() && x.layout.dense_range().is_some() => {
-                    Feed::Direct(Input::Slice(x.as_dense().unwrap_or_default()))
-                }
-                _ => Feed::Gathered(Reader::new(x, &x.layout.select(order.iter().copied()))),
-            }
-        };
-        Fed { chain: self, feeds: inputs.iter().enumerate().map(feed).collect() }
+    /// How many of `count` elements one task computes.
+    fn piece(&self, count: usize) -> usize {
+        // A longer program is worth sharing sooner. Starting one takes a while, so a long run has long pieces.
+        let least = 2 * TASK_ELEMENTS / self.names.len().clamp(1, 8);
+        if count < 2 * least {
+            count
+        } else {
+            least.max(count / (16 * pool::threads())).next_multiple_of(BLOCK)
+        }
     }
 }
 
-impl Fed<'_> {
+impl<'a> Fed<'a> {
+    /// It is large, so it is filled where it stands.
+    #[inline]
+    fn new(chain: &'a Chain) -> Self {
+        Fed { chain, feeds: SmallVec::new() }
+    }
+
+    /// `order` is for the inputs' axes. `overwritten` has, for each output, the input whose buffer it took.
+    fn feed(&mut self, inputs: &'a [Array], order: Option<&[usize]>, overwritten: &[Option<usize>]) {
+        for (index, x) in inputs.iter().enumerate() {
+            let output = overwritten.iter().position(|&input| input == Some(index));
+            self.feeds.push(match (output, x.dtype, order) {
+                (Some(output), ..) => Feed::Direct(Input::Output(output)),
+                (_, DType::F32, _) if x.layout.is_uniform() => {
+                    Feed::Direct(Input::Splat(x.data()[x.layout.offset]))
+                }
+                _ if x.layout.is_uniform() => {
+                    let mut element = [0.0];
+                    Reader::new(x, &x.layout).load(0, &mut element);
+                    Feed::Direct(Input::Splat(element[0]))
+                }
+                (_, DType::F32, None) if let Some(all) = x.as_dense() => Feed::Direct(Input::Slice(all)),
+                (.., None) => Feed::Gathered(Reader::new(x, &x.layout)),
+                (.., Some(order)) => Feed::Gathered(Reader::new(x, &x.layout.select(order.iter().copied()))),
+            });
+        }
+    }
+
     /// Computes the elements from `start` on.
     fn fill(&self, start: usize, targets: &mut [&mut [u8]]) {
         let dtypes = || self.chain.outputs.iter().map(|output| output.0);
@@ -125,7 +148,7 @@ impl Fed<'_> {
                         None => &mut cast_slice_mut(target)[done..][..count],
                     });
                 }
-                self.chain.program.run(&self.inputs(start + done, count, for_inputs), &mut results);
+                self.run_program(start + done, for_inputs, &mut results);
                 drop(results);
                 let narrowed = targets.iter_mut().zip(dtypes()).filter(|(_, dtype)| *dtype != DType::F32);
                 for ((target, dtype), result) in narrowed.zip(&*for_outputs) {
@@ -139,13 +162,9 @@ impl Fed<'_> {
         });
     }
 
-    fn inputs<'b>(
-        &'b self,
-        start: usize,
-        count: usize,
-        scratch: &'b mut [[f32; BLOCK]],
-    ) -> SmallVec<[Input<'b>; MAX_OPERANDS]> {
-        let (mut inputs, mut scratch) = (SmallVec::new(), scratch.iter_mut());
+    fn run_program(&self, start: usize, scratch: &mut [[f32; BLOCK]], results: &mut [&mut [f32]]) {
+        let (count, mut scratch) = (results[0].len(), scratch.iter_mut());
+        let mut inputs = SmallVec::<[Input; MAX_OPERANDS]>::new();
         for feed in &self.feeds {
             inputs.push(match feed {
                 Feed::Direct(Input::Slice(all)) => Input::Slice(&all[start..][..count]),
@@ -155,12 +174,12 @@ impl Fed<'_> {
                 }
             });
         }
-        inputs.push(Input::Splat(0.0));
-        inputs
+        inputs.extend(self.chain.numbers.iter().chain(&[0.0]).map(|&number| Input::Splat(number)));
+        self.chain.program.run(&inputs, results);
     }
 }
 
-impl Blocks<f32> for Fed<'_> {
+impl Blocks<f32> for &mut Fed<'_> {
     fn block<'b>(&'b self, start: usize, scratch: &'b mut [f32]) -> &'b [f32] {
         self.fill(start, &mut [cast_slice_mut(scratch)]);
         scratch
