@@ -3,6 +3,7 @@
 mod batch;
 mod block;
 mod config;
+mod forward;
 mod head;
 
 use tallow_core::{AttentionOptions, LayerPath, Result, Tensor, Tree, layer_span};
@@ -14,6 +15,8 @@ pub(crate) use batch::sub_batches;
 use block::Block;
 pub use config::EncoderConfig;
 use config::Family;
+pub(crate) use forward::Forward;
+use forward::OwnForward;
 pub(crate) use head::ClassificationHead;
 
 use crate::Tokens;
@@ -34,6 +37,8 @@ pub struct Encoder {
     #[tree(static)]
     config: EncoderConfig,
     path: LayerPath,
+    #[tree(flatten)]
+    own_forward: OwnForward,
 }
 
 impl Encoder {
@@ -65,6 +70,7 @@ impl Encoder {
             relative_attention_bias: (config.family == Family::MpNet).then(relative_bias).transpose()?,
             config: config.clone(),
             path: stack.path().clone(),
+            own_forward: OwnForward::default(),
         })
     }
 
@@ -94,11 +100,14 @@ impl Encoder {
 
     /// Computes the last hidden states of each sequence, `[length, hidden]`, for any number of them.
     pub fn hidden_states(&self, sequences: &[Tokens]) -> Result<Vec<Tensor>> {
+        let forward = self.own_forward.0.get_or_init(|| {
+            let encoder = self.clone();
+            Forward::new(move |batch| encoder.forward(batch))
+        });
         let mut states = Vec::with_capacity(sequences.len());
         for sequences in sub_batches(sequences.iter().cloned().map(Ok)) {
             let (sequences, mut start) = (sequences?, 0);
-            let hidden = self.forward(&self.batch(&sequences)?);
-            hidden.eval()?;
+            let hidden = forward.call(self.batch(&sequences)?)?;
             for Tokens { ids, .. } in &sequences {
                 states.push(hidden.narrow(0, start, ids.len()));
                 start += ids.len();

@@ -1,20 +1,21 @@
 //! A label for a whole text.
 
 use std::fmt;
+use std::sync::Arc;
 
-use tallow_core::Result;
+use tallow_core::{Result, Tensor};
 use tallow_io::ModelSource;
 
 use super::run;
 use crate::checkpoint::Checkpoint;
-use crate::encoder::ClassificationHead;
-use crate::{Encoder, EncoderConfig, TokenBatch, Tokenizer, stage};
+use crate::encoder::{ClassificationHead, Forward};
+use crate::{Encoder, EncoderConfig, Tokenizer, stage};
 
 /// Labels texts, as transformers' `text-classification` pipeline does.
 #[derive(Clone)]
 pub struct TextClassifier {
     encoder: Encoder,
-    head: ClassificationHead,
+    forward: Arc<Forward>,
     tokenizer: Tokenizer,
     labels: Vec<String>,
     max_length: usize,
@@ -51,21 +52,21 @@ impl TextClassifier {
         let max_length = checkpoint.max_length(None);
         let Checkpoint { encoder, weights, tokenizer } = checkpoint;
         let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
-        Ok(Self { encoder, head, tokenizer, labels: config.labels(), max_length })
+        let (labels, body) = (config.labels(), encoder.clone());
+        let scores: fn(Tensor) -> Tensor = match config.fields.problem_type.as_deref() {
+            Some("regression") => |logits| logits,
+            Some("multi_label_classification") => |logits| logits.sigmoid(),
+            _ if labels.len() == 1 => |logits| logits.sigmoid(),
+            _ => |logits| logits.softmax(-1),
+        };
+        let forward = Forward::new(move |batch| scores(head.forward(&body.forward(batch), batch)));
+        Ok(Self { encoder, forward, tokenizer, labels, max_length })
     }
 
     /// Scores every label for each text.
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Classification>> {
         let sequences = texts.iter().map(|text| self.tokenizer.encode(text.as_ref(), self.max_length));
-        let forward = |batch: &TokenBatch| {
-            let logits = self.head.forward(&self.encoder.forward(batch), batch);
-            match self.encoder.config().fields.problem_type.as_deref() {
-                Some("regression") => logits,
-                Some("multi_label_classification") => logits.sigmoid(),
-                _ if self.labels.len() == 1 => logits.sigmoid(),
-                _ => logits.softmax(-1),
-            }
-        };
+        let forward = |batch| self.forward.call(batch);
         run(&self.encoder, sequences, forward, |tokens, scores| {
             let label = |(name, &score): (&String, _)| Label { name: name.clone(), score };
             let mut labels: Vec<_> = self.labels.iter().zip(scores).map(label).collect();

@@ -9,6 +9,7 @@ use tallow_io::{ModelFiles, ModelSource};
 
 use super::run;
 use crate::checkpoint::Checkpoint;
+use crate::encoder::Forward;
 use crate::save::write_folder;
 use crate::sentence::{Head, InputSettings, ModelSettings, ModuleList};
 use crate::{Chunk, EncoderConfig, Prompt, SentenceEncoder, TokenBatch, Tokenizer, Tokens, stage};
@@ -25,6 +26,7 @@ use crate::{Chunk, EncoderConfig, Prompt, SentenceEncoder, TokenBatch, Tokenizer
 #[derive(Clone)]
 pub struct Embedder {
     model: SentenceEncoder,
+    forward: Arc<Forward>,
     tokenizer: Tokenizer,
     settings: ModelSettings,
     input: InputSettings,
@@ -66,8 +68,10 @@ impl Embedder {
         if input.do_lower_case {
             tokenizer.lowercase()?;
         }
+        let model = SentenceEncoder { encoder, head };
         Ok(Self {
-            model: SentenceEncoder { encoder, head },
+            forward: forward_of(model.clone()),
+            model,
             tokenizer,
             settings,
             input,
@@ -122,7 +126,7 @@ impl Embedder {
     /// This embedder with other tensors, such as those that training made of [`model`](Self::model).
     #[must_use]
     pub fn with_model(self, model: SentenceEncoder) -> Self {
-        Self { model, ..self }
+        Self { forward: forward_of(model.clone()), model, ..self }
     }
 
     /// The texts as one input of [`SentenceEncoder::forward`], tokenized as [`embed_with`](Self::embed_with) does.
@@ -152,7 +156,7 @@ impl Embedder {
         prompt: &Prompt,
     ) -> Result<Vec<TextEmbedding>> {
         let (sequences, prompt_tokens) = self.tokenize(texts, prompt)?;
-        let forward = |batch: &TokenBatch| self.model.forward(&batch.clone().after_prompt(prompt_tokens));
+        let forward = |batch: TokenBatch| self.forward.call(batch.after_prompt(prompt_tokens));
         run(&self.model.encoder, sequences, forward, |Tokens { ids, truncated, .. }, vector| TextEmbedding {
             vector: vector.to_vec(),
             tokens: ids.len(),
@@ -178,6 +182,10 @@ impl Embedder {
             prompt_tokens,
         ))
     }
+}
+
+fn forward_of(model: SentenceEncoder) -> Arc<Forward> {
+    Forward::new(move |batch| model.forward(batch))
 }
 
 impl fmt::Debug for Embedder {

@@ -25,7 +25,7 @@ use crate::{Encoder, TokenBatch, Tokens, stage};
 fn run<T>(
     encoder: &Encoder,
     sequences: impl Iterator<Item = Result<Tokens>>,
-    forward: impl Fn(&TokenBatch) -> Tensor,
+    forward: impl Fn(TokenBatch) -> Result<Tensor>,
     mut answer: impl FnMut(&Tokens, &[f32]) -> T,
 ) -> Result<Vec<T>> {
     let mut answers = Vec::new();
@@ -41,10 +41,10 @@ fn run<T>(
 fn compute(
     encoder: &Encoder,
     sequences: &[Tokens],
-    forward: impl Fn(&TokenBatch) -> Tensor,
+    forward: impl Fn(TokenBatch) -> Result<Tensor>,
 ) -> Result<Vec<f32>> {
     let _span = stage!("forward");
-    finite_values(&forward(&encoder.batch(sequences)?))
+    finite_values(&forward(encoder.batch(sequences)?)?)
 }
 
 fn finite_values(output: &Tensor) -> Result<Vec<f32>> {

@@ -1,6 +1,7 @@
 //! Documents in order of how well they answer a query.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use tallow_core::Result;
@@ -9,10 +10,10 @@ use tallow_io::{ModelFiles, ModelSource};
 use super::run;
 use crate::activation::Activation;
 use crate::checkpoint::Checkpoint;
-use crate::encoder::ClassificationHead;
+use crate::encoder::{ClassificationHead, Forward};
 use crate::json::{self, unsupported};
 use crate::sentence::{InputSettings, ModelSettings, ModuleList};
-use crate::{Encoder, EncoderConfig, Prompt, TokenBatch, Tokenizer, stage};
+use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, stage};
 
 /// Scores documents against a query, as sentence-transformers' `CrossEncoder` does.
 ///
@@ -26,8 +27,7 @@ use crate::{Encoder, EncoderConfig, Prompt, TokenBatch, Tokenizer, stage};
 #[derive(Clone)]
 pub struct Reranker {
     encoder: Encoder,
-    head: ClassificationHead,
-    activation: Activation,
+    forward: Arc<Forward>,
     tokenizer: Tokenizer,
     prompt: String,
     max_length: usize,
@@ -78,7 +78,9 @@ impl Reranker {
             tokenizer.lowercase()?;
         }
         let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
-        Ok(Self { encoder, head, activation, tokenizer, prompt, max_length })
+        let body = encoder.clone();
+        let forward = Forward::new(move |batch| activation.apply(&head.forward(&body.forward(batch), batch)));
+        Ok(Self { encoder, forward, tokenizer, prompt, max_length })
     }
 
     /// Scores each document, best first. Equal scores keep their order.
@@ -86,9 +88,7 @@ impl Reranker {
         let query = [&self.prompt, query].concat();
         let encode = |document| self.tokenizer.encode_pair(&query, document, self.max_length);
         let pairs = documents.iter().map(AsRef::as_ref).map(encode);
-        let forward = |batch: &TokenBatch| {
-            self.activation.apply(&self.head.forward(&self.encoder.forward(batch), batch))
-        };
+        let forward = |batch| self.forward.call(batch);
         let scores = run(&self.encoder, pairs, forward, |tokens, score| (score[0], tokens.truncated))?;
         let rank = |(index, (score, truncated))| Ranked { index, score, truncated };
         let mut ranked: Vec<_> = scores.into_iter().enumerate().map(rank).collect();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use tallow_core::Result;
 use tallow_io::ModelSource;
@@ -9,15 +10,15 @@ use tallow_nn::Linear;
 
 use super::compute;
 use crate::checkpoint::Checkpoint;
-use crate::encoder::sub_batches;
-use crate::{Encoder, EncoderConfig, TokenBatch, Tokenizer, stage};
+use crate::encoder::{Forward, sub_batches};
+use crate::{Encoder, EncoderConfig, Tokenizer, stage};
 
 /// Labels tokens and finds entities, as transformers' `token-classification` pipeline does with its
 /// `simple` aggregation.
 #[derive(Clone)]
 pub struct TokenClassifier {
     encoder: Encoder,
-    head: Linear,
+    forward: Arc<Forward>,
     tokenizer: Tokenizer,
     labels: Vec<String>,
     max_length: usize,
@@ -72,20 +73,21 @@ impl TokenClassifier {
         let (labels, max_length) = (config.labels(), checkpoint.max_length(None));
         let Checkpoint { encoder, weights, tokenizer } = checkpoint;
         let head = Linear::new(config.hidden_size(), labels.len(), &weights.at("classifier"));
-        Ok(Self { encoder, head: head.map_err(|error| error.context(files))?, tokenizer, labels, max_length })
+        let (head, body) = (head.map_err(|error| error.context(files))?, encoder.clone());
+        let forward = Forward::new(move |batch| head.forward(&body.forward(batch)).softmax(-1));
+        Ok(Self { encoder, forward, tokenizer, labels, max_length })
     }
 
     /// Labels the tokens of each text, and groups them into entities.
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<TaggedText>> {
         let located = texts.iter().map(|text| self.tokenizer.locate(text.as_ref(), self.max_length));
         let (sequences, places): (Vec<_>, Vec<_>) = located.collect::<Result<_>>()?;
-        let forward = |batch: &TokenBatch| self.head.forward(&self.encoder.forward(batch)).softmax(-1);
 
         let mut sources = texts.iter().zip(places);
         let mut answers = Vec::with_capacity(texts.len());
         for sequences in sub_batches(sequences.into_iter().map(Ok)) {
             let sequences = sequences?;
-            let scores = compute(&self.encoder, &sequences, forward)?;
+            let scores = compute(&self.encoder, &sequences, |batch| self.forward.call(batch))?;
             let mut rows = scores.chunks(self.labels.len());
             for (sequence, (text, places)) in sequences.iter().zip(&mut sources) {
                 let tag = |(place, scores): (Option<_>, _)| self.tag(place?, scores);

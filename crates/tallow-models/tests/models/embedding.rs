@@ -136,3 +136,15 @@ fn one_shapeless_trace_serves_every_batch_size_and_length() {
     }
     assert_eq!(model.trace_count(), 1);
 }
+
+#[test]
+fn an_encoder_that_has_run_follows_a_change_to_its_weights() {
+    let mut encoder = Encoder::load(seeded("mpnet")).unwrap();
+    let states = |encoder: &Encoder| {
+        encoder.hidden_states(&[vec![5, 6, 7].into()]).unwrap()[0].to_vec::<f32>().unwrap()
+    };
+    let [plain, compiled] = [(); 2].map(|()| states(&encoder));
+    assert_eq!(plain, compiled);
+    tallow_core::Tree::for_each_tensor_mut(&mut encoder, &mut |weight| *weight = weight.zeros_like());
+    assert_eq!(states(&encoder), vec![0.0; plain.len()]);
+}
