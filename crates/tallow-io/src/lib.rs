@@ -2,6 +2,8 @@
 
 mod archive;
 mod atomic;
+#[cfg(feature = "audio")]
+mod audio;
 mod bytes;
 mod elements;
 mod files;
@@ -19,6 +21,8 @@ mod source;
 mod weight_file;
 
 pub use atomic::AtomicFile;
+#[cfg(feature = "audio")]
+pub use audio::{AudioReader, load_audio};
 pub use bytes::FileBytes;
 pub use files::ModelFiles;
 pub use gguf::{Gguf, GgufArray, GgufValue};

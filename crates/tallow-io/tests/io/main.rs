@@ -1,5 +1,7 @@
 //! The public interface of `tallow-io`.
 
+#[cfg(feature = "audio")]
+mod audio;
 mod formats;
 mod gguf;
 mod graphs;
