@@ -38,6 +38,7 @@ GROUPS = {
     "subsampling": ["subsampling"],
     "conformer": ["conformer"],
     "resnet": ["resnet50"],
+    "speech": ["whisper"],
 }
 
 

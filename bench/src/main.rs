@@ -6,6 +6,7 @@ mod arrays;
 mod conformer;
 mod embedding;
 mod language;
+mod speech;
 mod training;
 mod vision;
 
@@ -42,6 +43,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("subsampling", |_| conformer::subsampling()),
     ("conformer", |_| conformer::encoder()),
     ("resnet50", |_| vision::resnet50()),
+    ("whisper", speech::whisper),
     ("compile-gpt", |_| training::gpt(Mode::Compiling)),
     ("compile-10k-nodes", |_| arrays::compile_nodes(10_000)),
     ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),

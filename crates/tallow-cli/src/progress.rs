@@ -32,6 +32,17 @@ pub fn share_bar() -> ProgressBar {
     ProgressBar::no_length().with_style(style("{msg} {wide_bar} {percent}%, {eta} left"))
 }
 
+/// The seconds of a recording that are done, out of its `duration` if that is known.
+pub fn audio_bar(file: &str, duration: Option<f64>) -> ProgressBar {
+    let bar = match duration {
+        Some(seconds) => ProgressBar::new(seconds.ceil() as u64)
+            .with_style(style("{msg} {wide_bar} {pos}/{len} s, {eta} left")),
+        None => ProgressBar::no_length().with_style(style("{msg} {pos} s in {elapsed}")),
+    };
+    bar.set_message(file.replace(char::is_control, " "));
+    bar
+}
+
 fn download_bar(file: &str, size: u64) -> ProgressBar {
     let bar = ProgressBar::new(size)
         .with_style(style("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left"))

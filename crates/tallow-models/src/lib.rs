@@ -21,9 +21,13 @@ mod named;
 mod peft;
 mod save;
 mod sentence;
+#[cfg(feature = "audio")]
+mod speech;
 mod tasks;
 mod tokenizer;
 mod vision;
+#[cfg(feature = "audio")]
+mod whisper;
 
 pub use chat::{ChatOptions, Message};
 pub use conformer::{Conformer, ConformerConfig, ConformerCtc, CtcToken};
@@ -36,6 +40,10 @@ pub use encoder::{Encoder, EncoderConfig, TokenBatch};
 pub use generation::{Cancellation, Constraint, Finish, Generation, GenerationOptions, Sampler};
 pub use peft::{load_lora, save_lora};
 pub use sentence::{Prompt, SentenceEncoder};
+#[cfg(feature = "audio")]
+pub use speech::{Segment, Transcript, TranscriptionOptions, TranscriptionProgress, Word};
+#[cfg(feature = "audio")]
+pub use tasks::Transcriber;
 pub use tasks::{
     Classification, Embedder, Entity, ImageClassifier, Label, LanguageModel, Ranked, Request, Reranker,
     Session, TaggedText, TaggedToken, TextClassifier, TextEmbedding, TokenClassifier,

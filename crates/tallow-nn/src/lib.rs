@@ -5,6 +5,7 @@
 // `#[derive(Tree)]` names the crate that users depend on.
 extern crate tallow_core as tallow;
 
+mod audio;
 mod checks;
 mod context;
 mod init;
@@ -18,6 +19,7 @@ pub mod loss;
 pub mod optim;
 pub mod train;
 
+pub use audio::{LogMel, Stft};
 pub use context::Context;
 pub use init::Init;
 pub use layers::*;

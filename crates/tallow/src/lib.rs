@@ -17,6 +17,8 @@
 pub use tallow_core::__macros;
 pub use tallow_core::api::*;
 pub use tallow_core::{layer_span, s};
+#[cfg(all(feature = "audio", feature = "models"))]
+pub use tallow_models::Transcriber;
 #[cfg(feature = "models")]
 pub use tallow_models::{
     Embedder, ImageClassifier, LanguageModel, Reranker, TextClassifier, TokenClassifier,

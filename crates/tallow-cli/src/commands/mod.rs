@@ -11,6 +11,7 @@ mod perplexity;
 mod quantize;
 mod rerank;
 mod run;
+mod transcribe;
 
 use clap::Subcommand;
 
@@ -32,6 +33,8 @@ pub enum Command {
     Rerank(rerank::Rerank),
     /// Prints the labels that fit each image best, as lines of JSON
     Classify(classify::Classify),
+    /// Prints what is said in audio files, as text, subtitles or JSON
+    Transcribe(transcribe::Transcribe),
     /// Fetches what a model needs, for a machine that runs offline
     Download(download::Download),
     /// Runs an exported graph on .npy files
@@ -52,6 +55,7 @@ impl Command {
             Self::Embed(command) => command.run(),
             Self::Rerank(command) => command.run(),
             Self::Classify(command) => command.run(),
+            Self::Transcribe(command) => command.run(),
             Self::Download(command) => command.run(),
             Self::Run(command) => command.run(),
             Self::Inspect(command) => command.run(),

@@ -12,6 +12,7 @@ mod mock_hub;
 mod quantize;
 mod rerank;
 mod timing;
+mod transcribe;
 mod weight_files;
 
 use std::fs;

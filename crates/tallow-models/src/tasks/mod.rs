@@ -6,6 +6,8 @@ mod embed;
 mod generate;
 mod rerank;
 mod tag;
+#[cfg(feature = "audio")]
+mod transcribe;
 
 use tallow_core::{Error, ErrorKind, Result, Tensor};
 
@@ -15,6 +17,8 @@ pub use embed::{Embedder, TextEmbedding};
 pub use generate::{LanguageModel, Request, Session};
 pub use rerank::{Ranked, Reranker};
 pub use tag::{Entity, TaggedText, TaggedToken, TokenClassifier};
+#[cfg(feature = "audio")]
+pub use transcribe::Transcriber;
 
 use crate::encoder::sub_batches;
 use crate::{Encoder, TokenBatch, Tokens, stage};

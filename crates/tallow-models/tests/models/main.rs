@@ -6,6 +6,8 @@ mod decoder;
 mod embedding;
 mod generation;
 mod reference;
+#[cfg(feature = "audio")]
+mod speech;
 mod tokenizing;
 mod training;
 mod vision;
