@@ -143,15 +143,17 @@ impl Lora {
                 let is_met = used.iter().any(|name| ends_in(name, &format!("{target}.{DOWN}")));
                 ensure!(is_met, NotFound, "no linear layer's path ends in the adapter's target `{target}`");
             }
+            for part in &self.whole_parts {
+                let is_met = used.iter().any(|name| lies_in(name, part));
+                ensure!(is_met, NotFound, "no part's path ends in the adapter's whole part `{part}`");
+            }
         }
         Ok(model)
     }
 
     /// Whether the tensor at `path` is trained and kept with the adapter.
     fn owns(&self, path: &str) -> bool {
-        let mut parents = path.match_indices('.').map(|(end, _)| &path[..end]);
-        self.tensors.contains_key(path)
-            || parents.any(|parent| self.whole_parts.iter().any(|part| ends_in(parent, part)))
+        self.tensors.contains_key(path) || self.whole_parts.iter().any(|part| lies_in(path, part))
     }
 
     fn chooses(&self, layer: &LayerPath) -> bool {
@@ -167,6 +169,11 @@ fn ends_in(path: &str, name: &str) -> bool {
     path.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
+/// Whether the tensor at `path` is below a path that ends in `part`.
+fn lies_in(path: &str, part: &str) -> bool {
+    path.match_indices('.').any(|(end, _)| ends_in(&path[..end], part))
+}
+
 /// An adapter while a model is built with it.
 pub(crate) struct Adapting {
     lora: Lora,
@@ -178,7 +185,10 @@ pub(crate) struct Adapting {
 impl Adapting {
     /// The adapter's own copy of a tensor of the model.
     pub fn replacement(&self, path: &LayerPath) -> Option<Tensor> {
-        self.lora.tensors.get(path.as_str()).cloned().inspect(|_| _ = self.used().insert(path.to_string()))
+        if self.lora.owns(path.as_str()) {
+            self.used().insert(path.to_string());
+        }
+        self.lora.tensors.get(path.as_str()).cloned()
     }
 
     /// Whether the tensor is in a part that is trained in full, and so can't be quantized.

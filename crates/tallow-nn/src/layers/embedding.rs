@@ -47,6 +47,7 @@ impl Embedding {
     }
 
     /// Maps integer ids of any shape to `[.., width]`. An id past the table is an error when the result is read.
+    /// Unlike in PyTorch, a negative id counts from the end.
     #[track_caller]
     pub fn forward(&self, ids: &Tensor) -> Tensor {
         let _span = layer_span!("embedding", &self.path);

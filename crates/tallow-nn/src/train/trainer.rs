@@ -94,7 +94,7 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
 
     /// Trains `state` to lower `loss`, which returns a tensor or [`Metrics`].
     ///
-    /// A loss that isn't finite stops the run with an error, and the last checkpoint stays.
+    /// A loss or a weight that stops being finite ends the run with an error, and the last checkpoint stays.
     pub fn fit<M: Tree + Clone, O: Optimizer, Y: Into<Metrics>>(
         &self,
         state: TrainState<M, O>,
@@ -114,6 +114,8 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
         };
         let (mut progress, mut average) =
             (Progress::start(done, self.steps, self.is_quiet), Average::default());
+        // A model may hold infinities on purpose, as a mask does.
+        let intended = count_not_finite(&state.model)?;
         if done > 0 {
             progress.note(format_args!("resuming after step {done} of {}", self.steps));
         }
@@ -150,8 +152,14 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
                 }
                 progress.note(format_args!("epoch {epoch}, step {step}: {summary}"));
             }
-            if let Some(folder) = folder.as_ref().filter(|_| is_due(checkpoint_every)) {
-                folder.save(&state, step)?;
+            if is_due(checkpoint_every) {
+                // The loss is from before the update, which a bad gradient may have spoiled.
+                if count_not_finite(&state.model)? > intended {
+                    let cause =
+                        "some weights are no longer finite; look for a gradient that is NaN or too large";
+                    return Err(at_step(Error::new(ErrorKind::InvalidInput, cause)));
+                }
+                folder.as_ref().map_or(Ok(()), |folder| folder.save(&state, step))?;
             }
         }
         Ok(state)
@@ -166,4 +174,11 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
         };
         Err(Error::new(ErrorKind::InvalidInput, cause))
     }
+}
+
+/// How many elements of the trained weights are NaN or infinite.
+fn count_not_finite(model: &impl Tree) -> Result<i64> {
+    let trained =
+        model.tensors().into_iter().filter(|weight| weight.dtype().is_float() && !weight.is_frozen());
+    trained.map(|weight| (!weight.isfinite()).sum(..).item::<i64>()).sum()
 }

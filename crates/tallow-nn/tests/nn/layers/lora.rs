@@ -63,6 +63,7 @@ fn an_adapter_that_does_not_fit_is_refused() {
         Lora::new(2, ["head"]).with_tensors([(name.into(), Tensor::ones(shape, DType::F32))])
     };
     assert!(refusal(Lora::new(2, ["query", "ead"])).contains("target `ead`"));
+    assert!(refusal(Lora::new(2, ["query"]).with_whole_parts(["haed"])).contains("whole part `haed`"));
     assert!(refusal(Lora::new(0, ["query"])).contains("rank"));
     assert!(refusal(holding("tail.lora_A.weight", [2, 4])).contains("no place for the adapter's `tail"));
     assert!(refusal(holding("head.lora_A.weight", [2, 4])).contains("`head.lora_B.weight` is missing"));

@@ -98,6 +98,18 @@ fn a_loss_that_is_not_finite_stops_the_run_before_it_is_saved() {
 }
 
 #[test]
+fn a_finite_loss_whose_gradient_is_not_leaves_the_last_checkpoint() {
+    let (folder, data) = (tempdir().unwrap(), toy::data());
+    let trainer = |steps| Trainer::new(&data).steps(steps).folder(folder.path()).quiet();
+    drop(trainer(2).fit(toy::state(), toy::loss).unwrap());
+    let steep = |model: &Sequential, batch: &toy::Batch, context: &mut Context| {
+        (toy::loss(model, batch, context).loss() * 0.0).sqrt()
+    };
+    assert_fails(trainer(3).fit(toy::state(), steep), &["step 3", "no longer finite"]);
+    assert_eq!(load_checkpoint(folder.path().join("checkpoint.safetensors"), toy::state()).unwrap().1, 2);
+}
+
+#[test]
 fn two_runs_cannot_share_a_folder() {
     let (folder, data) = (tempdir().unwrap(), toy::data());
     let loss = |model: &Sequential, batch: &toy::Batch, context: &mut Context| {
