@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::ProgressBar;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use tallow::Embedder;
@@ -25,7 +26,7 @@ pub struct Embed {
     #[arg(long)]
     jsonl: bool,
     /// Write the embeddings to a NumPy file, a row for each input, instead of printing them
-    #[arg(long, short, value_name = "OUT.npy")]
+    #[arg(long, short, value_name = "OUT.npy", value_parser = PathBufValueParser::new().try_map(numpy_file))]
     output: Option<PathBuf>,
     /// Put one of the model's prompts before each text: query, document or another of its names
     #[arg(long, value_name = "NAME")]
@@ -75,6 +76,14 @@ impl Embed {
             (_, Some(name)) => Prompt::Named(name.into()),
             (None, None) => Prompt::Default,
         }
+    }
+}
+
+/// Under another name the user expects another format, or has named the texts' own file.
+fn numpy_file(path: PathBuf) -> Result<PathBuf, &'static str> {
+    match path.extension() {
+        Some(extension) if extension.eq_ignore_ascii_case("npy") => Ok(path),
+        _ => Err("the name must end in .npy; for JSON lines, redirect standard output instead"),
     }
 }
 

@@ -42,6 +42,17 @@ fn a_downloaded_model_runs_without_the_network_from_the_cache_or_a_folder() {
 }
 
 #[test]
+fn a_folder_that_holds_another_model_is_left_alone() {
+    let (shell, hub) = (Shell::new(), private_hub());
+    let copy = || tallow(&shell, &hub, &["download", "owner/name", "--to", "copy"]);
+    copy().succeeds();
+    copy().succeeds();
+    shell.write("copy/model.safetensors", "fine-tuned");
+    copy().fails("copy: it holds another model's model.safetensors");
+    assert_eq!(fs::read(shell.path("copy/model.safetensors")).unwrap(), b"fine-tuned");
+}
+
+#[test]
 fn embed_downloads_its_model_with_progress_on_standard_error_and_the_weights_last() {
     let (shell, hub) = (Shell::new(), private_hub());
     let printed = tallow(&shell, &hub, &["embed", "-m", "owner/name@v1", "a cat"]).succeeds();
@@ -58,6 +69,16 @@ fn a_model_that_cannot_be_had_says_why() {
     tallow(&shell, &hub, &["download", "owner/name"]).env_remove("HF_TOKEN").fails("set HF_TOKEN");
     tallow(&shell, &hub, &["download", "owner/other"]).fails("owner/other: the hub has no such model");
     tallow(&shell, &hub, &["embed", "a cat"]).env("HF_HUB_OFFLINE", "1").fails("HF_HUB_OFFLINE");
+    tallow(&shell, &hub, &["download", "name"]).fails("most ids have the form `owner/name`");
+    tallow(&shell, &hub, &["download", &format!("{}/owner/name", hub.url)]).fails("a URL isn't a hub id");
+}
+
+#[test]
+fn an_update_that_the_hub_fails_points_to_the_cached_copy() {
+    let (shell, broken) = (Shell::new(), MockHub::start(|_| Reply::status(400)));
+    tallow(&shell, &broken, &["download", "owner/name"]).fails("config.json isn't in the cache");
+    tallow(&shell, &private_hub(), &["download", "owner/name"]).succeeds();
+    tallow(&shell, &broken, &["download", "owner/name"]).fails("HF_HUB_OFFLINE=1 uses it as it is");
 }
 
 /// A hub whose every model has these files of the tests of tallow-io, and `{}` for each of `settings`.

@@ -94,6 +94,9 @@ fn npy_output_has_a_row_for_each_input_and_appears_only_when_whole() {
     shell.write("in.txt", [lines.as_bytes(), b"\xff"].concat());
     shell.embed(&["--file", "in.txt", "--output", "out.npy"]).fails("line 601");
     shell.embed(&["--file", "out.npy", "--output", "./out.npy"]).fails("would overwrite the input");
+    for name in ["in.txt", "out.jsonl", "-"] {
+        shell.embed(&["--output", name, "a cat"]).fails("must end in .npy");
+    }
     assert_eq!(fs::read(shell.path("out.npy")).unwrap(), npy);
     assert_eq!(fs::read_dir(shell.path("")).unwrap().count(), 2);
 }

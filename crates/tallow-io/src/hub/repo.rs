@@ -36,6 +36,11 @@ struct State {
 
 impl Repo {
     pub fn open(hub: Hub, id: &str, revision: &str) -> Result<Self> {
+        // The colon of a URL has been taken for the start of a file's name.
+        if matches!(id, "http" | "https") {
+            let cause = "a URL isn't a hub id; write only its `owner/name`, and put a mirror in HF_ENDPOINT";
+            return Err(Error::new(ErrorKind::InvalidInput, cause));
+        }
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
         if !stays_inside(id) || !id.bytes().all(allowed) || id.matches('/').count() > 1 || id.contains("--") {
             let cause = format!("{id:?} is neither a folder nor a hub id such as `owner/name`");
@@ -62,7 +67,15 @@ impl Repo {
 
     /// The path of the file `name` in the cache, downloaded if need be; `None` if the model has none.
     pub fn file(&self, name: &str, need: Need) -> Result<Option<PathBuf>> {
-        self.find(&mut self.state(), name, need).map_err(|error| error.context(self))
+        let mut state = self.state();
+        self.find(&mut state, name, need).map_err(|error| match error.kind() {
+            // Python's libraries guess an owner, so people are used to leaving it out.
+            ErrorKind::NotFound if state.commit.is_none() && !self.id.contains('/') => {
+                let cause = format!("{self}: {}; most ids have the form `owner/name`", error.message());
+                Error::new(ErrorKind::NotFound, cause)
+            }
+            _ => error.context(self),
+        })
     }
 
     /// Runs `fetch` at the revision's newest commit, then records that commit.
@@ -100,6 +113,11 @@ impl Repo {
         // Python doesn't always record that a file is absent, and its caches have to work offline too.
         if dispensable && exists.is_none() && state.commit.is_some() {
             return Ok(None);
+        }
+        if state.updating && self.cache.commit_of(&self.revision).is_some() {
+            return Err(
+                cause.context("the cached copy can't be updated, and HF_HUB_OFFLINE=1 uses it as it is")
+            );
         }
         Err(cause.context(format_args!("{name} isn't in the cache at {}", self.hub.cache.display())))
     }
