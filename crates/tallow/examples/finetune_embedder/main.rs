@@ -2,68 +2,70 @@
 //! `tallow embed --model FOLDER` and sentence-transformers load.
 //!
 //! Each first text learns to pick its own second text out of the batch.
+//!
+//! `cargo run --release -p tallow --example finetune_embedder -- pairs.tsv --output tuned`
 
 mod pairs;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Parser;
 use pairs::Pair;
 use tallow::models::{Prompt, SentenceEncoder};
 use tallow::nn::loss::cross_entropy;
 use tallow::nn::optim::{AdamW, Schedule, clip_grad_norm};
 use tallow::prelude::*;
-use tallow::{Embedder, Error, ErrorKind, Key};
-
-const USAGE: &str = "\
-usage: finetune_embedder [PAIRS] [--output FOLDER] [--model ID_OR_FOLDER] [--epochs N] [--short]
-
-  PAIRS     a text file with two texts on each line, and a tab between them; without it, a built-in set
-  --output  a new or empty folder for the model (default: finetuned-embedder)
-  --model   the model to start from (default: sentence-transformers/all-MiniLM-L6-v2)
-  --epochs  how often to go through the pairs (default: 4)
-  --short   one epoch over the first 16 pairs";
+use tallow::{Embedder, Error, ErrorKind};
 
 const BATCH: usize = 16;
 const LEARNING_RATE: f64 = 5e-5;
 /// Cosines lie between -1 and 1, which is too narrow for a softmax to be sure of anything.
 const SHARPNESS: f64 = 20.0;
 
-struct Options {
+/// Fine-tunes a sentence embedder on pairs of texts that belong together.
+#[derive(Parser)]
+struct Arguments {
+    /// A text file with two texts on each line, and a tab between them; by default, a built-in set
     pairs: Option<PathBuf>,
+    /// A new or empty folder for the model
+    #[arg(long, default_value = "finetuned-embedder")]
     output: PathBuf,
+    /// The model to start from: a hub id or a folder
+    #[arg(long, default_value = Embedder::DEFAULT_MODEL)]
     model: String,
+    /// How often to go through the pairs
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
     epochs: u32,
-    is_short: bool,
+    /// One epoch over the first 16 pairs
+    #[arg(long)]
+    short: bool,
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().any(|argument| argument == "--help" || argument == "-h") {
-        println!("{USAGE}");
-        return ExitCode::SUCCESS;
-    }
-    let outcome = parse_options().and_then(|options| run(&options));
-    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run(&Arguments::parse())
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-fn run(options: &Options) -> Result<()> {
+fn run(arguments: &Arguments) -> Result<()> {
     // Saving would refuse it too, but only after the training.
-    if options.output.read_dir().map_or(options.output.exists(), |mut entries| entries.next().is_some()) {
+    if arguments.output.read_dir().map_or(arguments.output.exists(), |mut entries| entries.next().is_some()) {
         return Err(invalid(format!(
             "{} is in use; name another folder with --output",
-            options.output.display()
+            arguments.output.display()
         )));
     }
-    let mut pairs = options.pairs.as_deref().map_or_else(pairs::built_in, pairs::read)?;
-    pairs.truncate(if options.is_short { BATCH } else { usize::MAX });
+    let mut pairs = arguments.pairs.as_deref().map_or_else(pairs::built_in, pairs::read)?;
+    pairs.truncate(if arguments.short { BATCH } else { usize::MAX });
     println!("{} pairs; the first is {:?}", pairs.len(), pairs[0]);
 
-    let embedder = Embedder::load(&options.model)?;
-    let tuned = train(&embedder, &pairs, if options.is_short { 1 } else { options.epochs })?;
+    let embedder = Embedder::load(&arguments.model)?;
+    let tuned = train(&embedder, &pairs, if arguments.short { 1 } else { arguments.epochs })?;
     let [before, after] = [embedder.model(), &tuned].map(|model| mean_loss(&embedder, model, &pairs));
     println!("loss on the pairs: {:.4} before, {:.4} after", before?, after?);
-    embedder.with_model(tuned).save(&options.output)?;
-    println!("saved {}", options.output.display());
+    embedder.with_model(tuned).save(&arguments.output)?;
+    println!("saved {}", arguments.output.display());
     Ok(())
 }
 
@@ -100,28 +102,6 @@ fn mean_loss(embedder: &Embedder, model: &SentenceEncoder, pairs: &[Pair]) -> Re
         .chunks(BATCH)
         .map(|batch| Ok(loss(embedder, model, batch)?.item::<f32>()? * batch.len() as f32));
     Ok(sums.sum::<Result<f32>>()? / pairs.len() as f32)
-}
-
-fn parse_options() -> Result<Options> {
-    let (output, model) = ("finetuned-embedder".into(), Embedder::DEFAULT_MODEL.into());
-    let mut options = Options { pairs: None, output, model, epochs: 4, is_short: false };
-    let mut arguments = std::env::args_os().skip(1);
-    while let Some(argument) = arguments.next() {
-        let name = argument.to_string_lossy();
-        let mut value = || arguments.next().ok_or_else(|| invalid(format!("{name} needs a value")));
-        match &*name {
-            "--output" => options.output = value()?.into(),
-            "--model" => options.model = value()?.to_string_lossy().into(),
-            "--epochs" => {
-                let epochs = value()?.to_string_lossy().parse().ok().filter(|&epochs| epochs > 0);
-                options.epochs = epochs.ok_or_else(|| invalid("--epochs needs a whole number above 0"))?;
-            }
-            "--short" => options.is_short = true,
-            _ if options.pairs.is_none() && !name.starts_with('-') => options.pairs = Some(argument.into()),
-            _ => return Err(invalid(format!("unexpected argument {name:?}\n\n{USAGE}"))),
-        }
-    }
-    Ok(options)
 }
 
 fn invalid(cause: impl Into<String>) -> Error {
