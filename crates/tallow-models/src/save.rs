@@ -33,7 +33,8 @@ pub(crate) fn replace_weights(folder: &Path, tensors: &BTreeMap<String, Tensor>)
     let remove_old = || {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            if entry.file_name().to_string_lossy().contains(".safetensors") {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.contains(".safetensors") || name.starts_with("pytorch_model") {
                 fs::remove_file(entry.path())?;
             }
         }

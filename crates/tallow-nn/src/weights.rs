@@ -63,6 +63,12 @@ impl Weights {
         }
     }
 
+    /// The tensors of a weight file in any format. A checkpoint has its model [`at`](Weights::at) `model`.
+    #[cfg(feature = "io")]
+    pub fn load(path: impl AsRef<std::path::Path>) -> Result<Weights> {
+        tallow_io::load(path).map(|file| Weights::new(file.tensors))
+    }
+
     /// A view of a model's own tensors, from which another can be built without copying them.
     pub fn from_tree(tree: &impl Tree) -> Weights {
         Weights::new(Weight::named_in(tree))

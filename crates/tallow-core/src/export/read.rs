@@ -115,7 +115,9 @@ impl Program {
             let results = within(op.name(), || match op {
                 Op::One(primitive) => Ok(vec![Tensor::apply(primitive, &operands)?]),
                 Op::Several(primitive) => Tensor::apply_several(primitive, &operands),
-                Op::Product(_) | Op::Chain(_) => unreachable!("a file holds no fused steps"),
+                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) => {
+                    unreachable!("a file holds no fused steps")
+                }
             })?;
             for (id, result) in list(&step["outputs"])?.iter().zip(results) {
                 values.insert(number(id)?, result);

@@ -101,6 +101,10 @@ impl Machine {
         let result = match &step.op {
             Op::One(primitive) => self.run_primitive(graph, step, primitive, &[]),
             Op::Product(product) => self.run_primitive(graph, step, &product.0, &product.1),
+            Op::Convolutions(convolutions) => {
+                let _span = span(step);
+                convolutions.run(&mut self.inputs, &graph.spec(step.outputs[0]).shape.sizes()?)
+            }
             Op::Several(primitive) => {
                 let _span = span(step);
                 let results = step.device.backend().run_several(primitive, &mut self.inputs);

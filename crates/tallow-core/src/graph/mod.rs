@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Chain, Epilogue};
+use crate::backend::{Chain, Convolutions, Epilogue};
 use crate::primitive::{Multi, Primitive};
 use crate::shape::Spec;
 use crate::tensor::Origin;
@@ -53,6 +53,7 @@ pub(crate) enum Op {
     /// A product or a convolution, with what follows it. The epilogue's inputs come last.
     Product(Box<(Primitive, Epilogue)>),
     Chain(Arc<Chain>),
+    Convolutions(Convolutions),
 }
 
 impl Op {
@@ -62,6 +63,7 @@ impl Op {
             Op::Several(primitive) => primitive.name(),
             Op::Product(product) => product.0.name(),
             Op::Chain(_) => "chain",
+            Op::Convolutions(_) => "conv",
         }
     }
 
@@ -69,6 +71,7 @@ impl Op {
         match self {
             Op::One(primitive) => primitive.for_each_size(visit),
             Op::Product(product) => product.0.for_each_size(visit),
+            Op::Convolutions(convolutions) => convolutions.for_each_size(visit),
             Op::Several(_) | Op::Chain(_) => {}
         }
     }

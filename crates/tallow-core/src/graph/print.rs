@@ -14,15 +14,20 @@ impl Step {
             Op::One(Primitive::View(View::Slice { axis, start, step, .. })) => {
                 format!("slice[axis {axis}, from {start}, step {step}]")
             }
-            Op::Product(product) => {
-                product.1.iter().fold(self.op.name().to_string(), |label, stage| match stage {
-                    Stage::Add => label + "+add",
-                    Stage::Apply(function) => label + "+" + function.name(),
-                })
+            Op::Product(product) => self.with_epilogue(&product.1),
+            Op::Convolutions(all) => {
+                all.epilogues().map(|stages| self.with_epilogue(stages)).collect::<Vec<_>>().join(">")
             }
             Op::Chain(chain) => format!("chain[{}]", chain.names().join(" ")),
             op => op.name().to_string(),
         }
+    }
+
+    fn with_epilogue(&self, stages: &[Stage]) -> String {
+        stages.iter().fold(self.op.name().to_string(), |label, stage| match stage {
+            Stage::Add => label + "+add",
+            Stage::Apply(function) => label + "+" + function.name(),
+        })
     }
 }
 

@@ -67,7 +67,9 @@ impl Graph {
             let results: Outputs<_> = step.origin.serve(|| match &step.op {
                 Op::One(primitive) => Ok(smallvec![Tensor::apply(primitive.clone(), &inputs)?]),
                 Op::Several(primitive) => Tensor::apply_several(primitive.clone(), &inputs).map(Into::into),
-                Op::Product(_) | Op::Chain(_) => unreachable!("only a plan's graph is fused"),
+                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) => {
+                    unreachable!("only a plan's graph is fused")
+                }
             })?;
             step.outputs.iter().zip(results).for_each(|(&id, result)| values[id as usize] = Some(result));
         }

@@ -1,6 +1,6 @@
 //! The sizes that primitives hold, which a shapeless plan replaces with numbers for each call.
 
-use super::spatial::{Slide, Spatial};
+use super::spatial::{Conv, Slide, Spatial};
 use super::{Primitive, Source, View};
 use crate::Dim;
 
@@ -17,13 +17,7 @@ impl Primitive {
             Self::SliceUpdate(update) => visit(&mut update.start),
             Self::ArgSort(sort) => visit(&mut sort.count),
             Self::RandomBits(bits) => visit(&mut bits.count),
-            Self::Spatial(Spatial::Conv(conv)) => {
-                conv.slides
-                    .iter_mut()
-                    .flat_map(Slide::sizes)
-                    .chain([&mut conv.groups, &mut conv.depth])
-                    .for_each(visit);
-            }
+            Self::Spatial(Spatial::Conv(conv)) => conv.for_each_size(visit),
             Self::Spatial(Spatial::Pool(pool)) => {
                 pool.slides.iter_mut().flat_map(Slide::sizes).for_each(visit)
             }
@@ -45,6 +39,16 @@ impl Primitive {
             | Self::Quantized(_)
             | Self::Fused(_) => {}
         }
+    }
+}
+
+impl Conv {
+    pub fn for_each_size(&mut self, visit: &mut dyn FnMut(&mut Dim)) {
+        self.slides
+            .iter_mut()
+            .flat_map(Slide::sizes)
+            .chain([&mut self.groups, &mut self.depth])
+            .for_each(visit);
     }
 }
 

@@ -14,37 +14,67 @@ const BAND_LEN: usize = 24 * 1024;
 /// The fewest pixels that repay reading the whole weight.
 const LEAST_BAND_PIXELS: usize = 64;
 
-/// `weight` has a row for each element of a patch and a column for each output channel.
+/// A row for each element of a patch, and a column for each output channel.
+#[derive(Clone, Copy)]
+pub(super) enum Weight<'a> {
+    Plain(Matrix<'a>),
+    /// Each group's columns, unless the convolution is depthwise.
+    Packed(&'a [Packed]),
+}
+
+impl<'a> Weight<'a> {
+    fn of_group(self, conv: &Conv, group: usize) -> Rhs<'a> {
+        match self {
+            Self::Plain(all) => Rhs::Plain(group_of(conv, all, group)),
+            Self::Packed(groups) => Rhs::Packed(&groups[group]),
+        }
+    }
+}
+
+fn group_of<'a>(conv: &Conv, weight: Matrix<'a>, group: usize) -> Matrix<'a> {
+    let offset = weight.offset.wrapping_add_signed((group * conv.width) as isize * weight.col_stride);
+    Matrix { offset, cols: conv.width, ..weight }
+}
+
+pub(super) fn packed_groups(conv: &Conv, weight: Matrix) -> Vec<Packed> {
+    (0..conv.groups).map(|group| Packed::new(group_of(conv, weight, group))).collect()
+}
+
 pub(super) fn multiply<V: Simd>(
     conv: &Conv,
     x: &[f32],
-    weight: Matrix,
+    weight: Weight,
     epilogue: &[Epilogue],
     out: &mut [f32],
 ) {
     let is_pointwise =
         conv.slides.iter().all(|s| (s.kernel, s.stride, s.padding, s.input) == (1, 1, 0, s.output));
-    if out.is_empty() || conv.patch_len() == 0 {
-        out.fill(0.0);
-        apply_afterwards::<V>(epilogue, conv.output_channels(), out);
-    } else if is_pointwise && conv.groups == 1 {
-        gemm_with::<V>(Matrix::row_major(x, conv.pixels(), conv.depth), Rhs::Plain(weight), epilogue, out);
-    } else if conv.is_depthwise() {
-        depthwise::multiply::<V>(conv, x, weight, epilogue, out);
-    } else {
-        by_bands::<V>(conv, x, weight, epilogue, out);
+    match weight {
+        _ if out.is_empty() || conv.patch_len() == 0 => {
+            out.fill(0.0);
+            apply_afterwards::<V>(epilogue, conv.output_channels(), out);
+        }
+        _ if is_pointwise && conv.groups == 1 => {
+            gemm_with::<V>(
+                Matrix::row_major(x, conv.pixels(), conv.depth),
+                weight.of_group(conv, 0),
+                epilogue,
+                out,
+            );
+        }
+        Weight::Plain(plain) if conv.is_depthwise() => {
+            depthwise::multiply::<V>(conv, x, plain, epilogue, out)
+        }
+        // A single column is quicker as dot products, which need it plain.
+        Weight::Plain(plain) if conv.width > 1 => {
+            by_bands::<V>(conv, x, Weight::Packed(&packed_groups(conv, plain)), epilogue, out);
+        }
+        _ => by_bands::<V>(conv, x, weight, epilogue, out),
     }
 }
 
-fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Matrix, epilogue: &[Epilogue], out: &mut [f32]) {
+fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Weight, epilogue: &[Epilogue], out: &mut [f32]) {
     let (channels, width, stride) = (conv.output_channels(), conv.width, conv.patch_stride::<V>());
-    let of_group = |group: usize| {
-        let offset = weight.offset.wrapping_add_signed((group * width) as isize * weight.col_stride);
-        Matrix { offset, cols: width, ..weight }
-    };
-    // A single column is quicker as dot products, which need it plain.
-    let packed: Vec<_> =
-        (0..conv.groups).filter(|_| width > 1).map(|group| Packed::new(of_group(group))).collect();
     let band_pixels =
         even_step(conv.pixels(), (BAND_LEN / stride.max(width)).max(LEAST_BAND_PIXELS), V::TILE_ROWS);
     // A lone band leaves the pool to its product.
@@ -55,12 +85,7 @@ fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Matrix, epilogue: &[Epilogu
             conv.gather::<V>(x, group, pixels.clone(), patches);
             let (data, rows, cols) = (Elements::F32(patches), pixels.len(), conv.patch_len());
             let patches = Matrix { data, offset: 0, rows, cols, row_stride: stride as isize, col_stride: 1 };
-            gemm_with::<V>(
-                patches,
-                packed.get(group).map_or(Rhs::Plain(of_group(group)), Rhs::Packed),
-                epilogue,
-                out,
-            );
+            gemm_with::<V>(patches, weight.of_group(conv, group), epilogue, out);
         };
         if conv.groups == 1 {
             return product(0, epilogue, out);
@@ -84,10 +109,16 @@ pub(super) fn for_each_band(
     task: impl Fn(Range<usize>, &[Epilogue], &mut [f32]) + Sync,
 ) {
     pool::for_each_chunk(out, band_pixels * channels, |start, out| {
-        let part = epilogue.iter().map(|step| match *step {
-            Epilogue::Residual(residual) => Epilogue::Residual(&residual[start..][..out.len()]),
-            other => other,
-        });
-        task(start / channels..(start + out.len()) / channels, &part.collect::<Vec<_>>(), out);
+        let elements = start..start + out.len();
+        task(start / channels..elements.end / channels, &part_of(epilogue, elements), out);
     });
+}
+
+/// The epilogue of some whole pixels' elements.
+pub(super) fn part_of<'a>(epilogue: &[Epilogue<'a>], elements: Range<usize>) -> Vec<Epilogue<'a>> {
+    let part = |step: &Epilogue<'a>| match *step {
+        Epilogue::Residual(residual) => Epilogue::Residual(&residual[elements.clone()]),
+        other => other,
+    };
+    epilogue.iter().map(part).collect()
 }

@@ -5,10 +5,15 @@
 
 mod depthwise;
 mod double;
+mod filter;
 mod forward;
 mod patches;
 mod transposed;
 mod weights;
+mod winograd;
+
+pub use filter::{Filter, Layer, forward_layers};
+use forward::Weight;
 
 use crate::gemm::{Epilogue, Matrix};
 use crate::simd::dispatch;
@@ -37,7 +42,7 @@ impl Conv {
     pub fn forward(&self, x: &[f32], weight: &[f32], epilogue: &[Epilogue], out: &mut [f32]) {
         self.check(x.len(), weight.len(), out.len());
         let weight = Matrix::row_major(weight, self.output_channels(), self.patch_len()).transposed();
-        dispatch!(V => forward::multiply::<V>(self, x, weight, epilogue, out));
+        dispatch!(V => forward::multiply::<V>(self, x, Weight::Plain(weight), epilogue, out));
     }
 
     /// The transposed convolution: overwrites the input `out` from an output `y`, then applies the epilogue.

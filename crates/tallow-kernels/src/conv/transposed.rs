@@ -53,7 +53,7 @@ pub(super) fn multiply<V: Simd>(
         forward::multiply::<V>(
             &plain,
             y,
-            Matrix::row_major(&weight, plain.patch_len(), conv.input_channels()),
+            forward::Weight::Plain(Matrix::row_major(&weight, plain.patch_len(), conv.input_channels())),
             epilogue,
             out,
         );

@@ -2,8 +2,9 @@
 
 use half::f16;
 
-use super::QType;
-use super::bits::{join, planes, scales_and_minima};
+use super::bits::{five_bit_codes, join, planes, scales_and_minima};
+use super::{IQ4_LEVELS, QType};
+use crate::simd::Vector;
 
 /// One block. A run of its values is `scale * a * (code - zero) + shift * b`, with the run's multipliers
 /// `a` and `b`. Only types with no shift have a zero, which is half of their codes' range. The IQ4 types have a
@@ -82,20 +83,42 @@ impl Parts {
         }
     }
 
+    /// Writes the values of the block that was read. The order of each product is GGML's.
+    #[inline(always)]
+    pub(super) fn decode<V: Vector>(&self, kind: QType, out: &mut [f32]) {
+        use QType::*;
+        let run = if let Q2_K | Q3_K | Q6_K = kind { 16 } else { 32 };
+        let zero = match kind {
+            Q3_K => 4,
+            Q4_0 => 8,
+            Q5_0 => 16,
+            Q6_K => 32,
+            Q8_0 => 128,
+            _ => 0,
+        };
+        for (out, &code) in out.iter_mut().zip(&self.codes) {
+            let level = if let IQ4_NL | IQ4_XS = kind {
+                IQ4_LEVELS[usize::from(code & 15)]
+            } else {
+                code.wrapping_sub(zero).cast_signed()
+            };
+            *out = level.into();
+        }
+        // Left to itself, the compiler gives each run a lane and scatters the results, which is far slower.
+        let (scale, shift) = (self.scale.to_f32(), self.shift.to_f32());
+        for (index, out) in out.chunks_exact_mut(V::LANES).enumerate() {
+            let run = index * V::LANES / run;
+            let mut values = V::splat(scale * f32::from(self.scale_multipliers[run])) * V::read(out);
+            if let Q4_1 | Q5_1 | Q2_K | Q4_K | Q5_K = kind {
+                values = values + V::splat(shift * f32::from(self.shift_multipliers[run]));
+            }
+            values.write(out);
+        }
+    }
+
     #[inline(always)]
     fn set<const LEN: usize>(&mut self, scale: f16, codes: [u8; LEN]) {
         self.scale = scale;
         self.codes[..LEN].copy_from_slice(&codes);
     }
-}
-
-/// 32 fifth bits, then the nibbles below them.
-#[inline(always)]
-fn five_bit_codes(bytes: &[u8]) -> [u8; 32] {
-    let fifth_bits = u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-    let mut codes = planes::<4, 16, 32>(&bytes[4..]);
-    for (index, code) in codes.iter_mut().enumerate() {
-        *code |= if fifth_bits & (1 << index) == 0 { 0 } else { 16 };
-    }
-    codes
 }

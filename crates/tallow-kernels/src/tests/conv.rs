@@ -1,5 +1,5 @@
-use super::{Random, check_kernel};
-use crate::conv::Conv;
+use super::{Random, assert_close, check_kernel, on_each_isa};
+use crate::conv::{Conv, Filter, Layer, forward_layers};
 use crate::gemm::Epilogue;
 use crate::map::Unary;
 use crate::pooling::{Pooling, Real};
@@ -136,5 +136,86 @@ fn pools_match_their_definition() {
         check_kernel(&routed, &case, |out| f32::max_backward(&pooling, &x, &y, out));
         check_kernel(&sums, &case, |out| f32::sum_pool(&pooling, &x, out));
         check_kernel(&spread, &case, |out| f32::sum_backward(&pooling, &y, out));
+    }
+}
+
+/// Checks prepared layers against the plain convolutions, which the tests above check.
+fn check_layers(random: &mut Random, convs: &[Conv], tolerance: f64) {
+    let len =
+        |conv: &Conv, size: fn(Slide) -> usize| conv.groups * conv.slides.map(size).iter().product::<usize>();
+    let x = random.floats(convs[0].batch * convs[0].depth * len(&convs[0], |slide| slide.input));
+    let operands = |conv: &Conv| {
+        let weight = random.floats(conv.width * conv.depth * len(conv, |slide| slide.kernel));
+        let scale = ((conv.groups * conv.width) as f32 / weight.len() as f32).sqrt();
+        let residual = random.floats(conv.batch * conv.width * len(conv, |slide| slide.output));
+        [
+            weight.iter().map(|value| value * scale).collect(),
+            random.floats(conv.groups * conv.width),
+            residual,
+        ]
+    };
+    let operands: Vec<_> = convs.iter().map(operands).collect();
+    let epilogues: Vec<_> = (operands.iter())
+        .map(|[_, bias, residual]| {
+            [Epilogue::Bias(bias), Epilogue::Activation(Unary::Relu), Epilogue::Residual(residual)]
+        })
+        .collect();
+    let expected = (0..convs.len()).fold(x.clone(), |x, layer| {
+        let mut out = vec![0.0; operands[layer][2].len()];
+        convs[layer].forward(&x, &operands[layer][0], &epilogues[layer], &mut out);
+        out
+    });
+    on_each_isa(|| {
+        let filters: Vec<_> =
+            convs.iter().zip(&operands).map(|(conv, all)| Filter::new(conv, &all[0])).collect();
+        let layer =
+            |index: usize| Layer { conv: convs[index], filter: &filters[index], epilogue: &epilogues[index] };
+        let mut out = vec![f32::NAN; expected.len()];
+        forward_layers(&(0..convs.len()).map(layer).collect::<Vec<_>>(), &x, &mut out);
+        assert_close(&out, &widened(&expected), tolerance, &format!("{convs:?}"));
+    });
+}
+
+#[test]
+fn consecutive_layers_match_when_run_in_tiles() {
+    let mut random = Random(4);
+    for _ in 0..150 {
+        let (axes, batch) = (1 + random.below(2), random.pick(&[1, 1, 3]));
+        let mut sizes = [1, random.pick(&[1, 9, 70]), random.pick(&[2, 7, 90])];
+        let mut channels = random.pick(&[1, 4]);
+        let layer = |_| {
+            let slides = [0, 1, 2].map(|axis| {
+                if axis + axes < 3 { Slide::UNIT } else { random_slide(&mut random, sizes[axis]) }
+            });
+            let (groups, width) = random.pick(&[(1, 1), (1, 18), (channels, 1)]);
+            let conv = Conv { batch, groups, depth: channels / groups, width, slides };
+            (sizes, channels) = (slides.map(|slide| slide.output), groups * width);
+            conv
+        };
+        let convs: Vec<_> = (0..3).map(layer).collect();
+        let count = 1 + random.below(3);
+        check_layers(&mut random, &convs[..count], 4e-6);
+    }
+}
+
+#[test]
+fn winograds_method_matches_at_every_edge() {
+    let mut random = Random(5);
+    for (batch, inputs, padding, depth, width) in [
+        (1, [12, 12], 1, 32, 32),
+        (2, [13, 15], 0, 37, 45),
+        (1, [7, 50], 2, 64, 33),
+        (3, [33, 30], 1, 32, 64),
+    ] {
+        let slide = |input| Slide {
+            input,
+            kernel: 3,
+            output: input + 2 * padding - 2,
+            padding: padding as isize,
+            ..Slide::UNIT
+        };
+        let slides = [Slide::UNIT, slide(inputs[0]), slide(inputs[1])];
+        // Evaluating at ±2 and interpolating magnifies rounding about tenfold.
+        check_layers(&mut random, &[Conv { batch, groups: 1, depth, width, slides }], 2e-5);
     }
 }

@@ -57,19 +57,8 @@ enum Pairing {
 }
 
 impl Pairing {
-    /// Where a pair lies once the last axis is split in two.
-    fn axis(self) -> isize {
-        if self == Pairing::Neighbours { -1 } else { -2 }
-    }
-
-    fn split(self, x: &Tensor) -> [Tensor; 2] {
-        let (half, two) = (x.dim(-1) / 2, Dim::from(2));
-        let pairs = x.unflatten(-1, if self == Pairing::Neighbours { [half, two] } else { [two, half] });
-        [0, 1].map(|part| pairs.get(self.axis(), part))
-    }
-
     fn join(self, parts: [Tensor; 2]) -> Tensor {
-        Tensor::stack(&parts, self.axis()).flatten([-2, -1])
+        Tensor::stack(&parts, if self == Pairing::Neighbours { -1 } else { -2 }).flatten([-2, -1])
     }
 }
 
@@ -173,10 +162,7 @@ impl Rotation {
         op("rope", || {
             let (width, depth) = (2 * cos.dim(-1).size()?, x.dim(-1).size()?);
             ensure!(width <= depth, Shape, "{width} features can't be turned in a depth of {depth}");
-            let turned = in_full_precision(&x.narrow(-1, 0, width), |x| {
-                let [a, b] = pairing.split(x);
-                pairing.join([&a * cos - &b * sin, a * sin + b * cos])
-            });
+            let turned = x.narrow(-1, 0, width).rotate_pairs(cos, sin, *pairing == Pairing::Neighbours);
             Ok(if width == depth {
                 turned
             } else {

@@ -1,26 +1,15 @@
-//! Weights and checkpoints in safetensors files.
+//! Checkpoints, in safetensors files.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use tallow_core::{Error, ErrorKind, Result, Tensor, Tree};
-use tallow_io::{
-    FileBytes, load_safetensors, read_safetensors, read_safetensors_metadata, save_safetensors_with_metadata,
-};
-
-use crate::Weights;
+use tallow_io::{FileBytes, read_safetensors, read_safetensors_metadata, save_safetensors_with_metadata};
 
 const VERSION_KEY: &str = "tallow_checkpoint";
 const VERSION: &str = "1";
 const STEP_KEY: &str = "step";
 const DATA_KEY: &str = "data";
-
-impl Weights {
-    /// The tensors of a safetensors file, which is mapped. A checkpoint has its model [`at`](Weights::at) `model`.
-    pub fn load(path: impl AsRef<Path>) -> Result<Weights> {
-        load_safetensors(path).map(Weights::new)
-    }
-}
 
 /// Saves a [`TrainState`](super::TrainState), or any other tree, as it is after `step` steps.
 ///

@@ -26,12 +26,20 @@ pub(super) enum Prepared {
 }
 
 impl Prepared {
-    /// The kernels' form of the stage, for some whole rows of the result.
-    pub fn step(&self, elements: Range<usize>) -> Epilogue<'_> {
+    /// The kernels' form of the stage.
+    pub fn whole(&self) -> Epilogue<'_> {
         match self {
             Self::Bias(bias) => Epilogue::Bias(bias.as_dense().unwrap_or_default()),
-            Self::Residual(all) => Epilogue::Residual(&all.as_dense().unwrap_or_default()[elements]),
+            Self::Residual(all) => Epilogue::Residual(all.as_dense().unwrap_or_default()),
             Self::Activation(function) => Epilogue::Activation(*function),
+        }
+    }
+
+    /// The same for some whole rows of the result.
+    fn step(&self, elements: Range<usize>) -> Epilogue<'_> {
+        match self.whole() {
+            Epilogue::Residual(all) => Epilogue::Residual(&all[elements]),
+            other => other,
         }
     }
 }

@@ -5,7 +5,7 @@ use tallow_kernels::qgemm::{self, Blocks};
 use tallow_kernels::{convert, quant};
 
 use super::elementwise::cast;
-use super::matmul::{matmul, prepare};
+use super::matmul::{Prepared, matmul, prepare};
 use super::{dense_copy, split};
 use crate::array::Array;
 use crate::backend::{Inputs, Kernel};
@@ -70,7 +70,7 @@ fn project(qtype: QType, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> 
     let bytes = weights.as_dense().unwrap_or_default();
     let blocks = Blocks { kind: qtype, bytes, rows: kernel.shape[last], cols: x.shape()[last] };
     Array::build(DType::F32, kernel.shape, |out: &mut [f32]| {
-        let epilogue: SmallVec<[_; 4]> = stages.iter().map(|stage| stage.step(0..out.len())).collect();
+        let epilogue: SmallVec<[_; 4]> = stages.iter().map(Prepared::whole).collect();
         let x = x.as_dense().unwrap_or_default();
         match qgemm::can_pack(qtype) {
             true => qgemm::multiply(

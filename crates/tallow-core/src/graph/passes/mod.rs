@@ -2,6 +2,7 @@
 
 mod chains;
 mod common;
+mod convolutions;
 mod dead_code;
 mod epilogue;
 mod fold;
@@ -22,7 +23,7 @@ pub(crate) fn fuse(graph: &mut Graph) {
 
 /// All the passes. The result can be run, but no longer differentiated.
 pub(crate) fn optimise(graph: &mut Graph) {
-    let passes: [fn(&mut Graph); 9] = [
+    let passes: [fn(&mut Graph); 10] = [
         simplify::simplify,
         common::share_common_steps,
         recognise::recognise_fused_ops,
@@ -32,6 +33,7 @@ pub(crate) fn optimise(graph: &mut Graph) {
         layout::choose_layouts,
         simplify::simplify,
         epilogue::fuse_epilogues,
+        convolutions::prepare_convolutions,
         chains::fuse_chains,
     ];
     for pass in passes {

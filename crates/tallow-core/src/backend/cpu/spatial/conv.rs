@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 use tallow_kernels::conv;
 
-use super::{build_images, channels_last, channels_last_order, elements, resolved};
+use super::prepared::problem;
+use super::{build_images, channels_last, channels_last_order, elements};
 use crate::array::Array;
 use crate::backend::cpu::dense_copy;
 use crate::backend::cpu::elementwise::cast;
@@ -16,13 +17,8 @@ use crate::{DType, Result};
 pub(super) fn run(primitive: &Conv, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
     let (gives, shape, groups) = (primitive.gives, kernel.shape, primitive.groups.size()?);
     let own_inputs = inputs.len() - kernel.epilogue.iter().filter(|&&stage| stage == Stage::Add).count();
-    let problem = conv::Conv {
-        batch: inputs[0].shape()[0],
-        groups,
-        depth: primitive.depth.size()?,
-        width: inputs[1].shape()[usize::from(gives == Role::Weight)] / groups,
-        slides: resolved(&primitive.slides)?,
-    };
+    let width = inputs[1].shape()[usize::from(gives == Role::Weight)] / groups;
+    let problem = problem(primitive, inputs[0].shape()[0], width)?;
     let (a, b) = (channels_last(&inputs[0])?, channels_last(&inputs[1])?);
     let bias =
         inputs[..own_inputs].get(2).map(|bias| dense_copy(cast(bias.clone(), a.dtype)?)).transpose()?;
@@ -46,7 +42,7 @@ pub(super) fn run(primitive: &Conv, kernel: &Kernel, inputs: &mut Inputs) -> Res
     let mut stages = prepare(kernel.epilogue, &mut addends.collect())?;
     stages.insert_many(0, bias.map(Prepared::Bias));
     build_images(DType::F32, shape, |out: &mut [f32]| {
-        let epilogue: SmallVec<[_; 4]> = stages.iter().map(|stage| stage.step(0..out.len())).collect();
+        let epilogue: SmallVec<[_; 4]> = stages.iter().map(Prepared::whole).collect();
         match gives {
             Role::Output => problem.forward(a, b, &epilogue, out),
             _ => problem.transposed(a, b, &epilogue, out),

@@ -3,8 +3,10 @@
 
 mod conv;
 mod pool;
+mod prepared;
 mod trellis;
 
+pub(crate) use prepared::Convolutions;
 use tallow_kernels::window;
 
 use super::dense_copy;
