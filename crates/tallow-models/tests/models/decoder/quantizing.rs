@@ -7,7 +7,7 @@ use std::sync::{LazyLock, mpsc};
 use serde::Deserialize;
 use tallow_core::{DType, Tensor};
 use tallow_io::Gguf;
-use tallow_models::{DecoderOptions, LanguageModel, PerplexityOptions, quantize};
+use tallow_models::{LanguageModel, PerplexityOptions, quantize};
 
 use super::SMOLLM2;
 use crate::fixture;
@@ -70,14 +70,13 @@ fn each_matrix_gets_the_type_that_llama_cpp_gives_it() {
 }
 
 /// The file has no `output.weight`, and is all that the model is loaded from.
-fn assert_perplexity_is_llama_cpps(name: &str, loading: &DecoderOptions) {
+fn assert_perplexity_is_llama_cpps(name: &str) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("smollm2.gguf");
     quantize(SMOLLM2, &path, name.parse().unwrap(), |_, _| ()).unwrap();
     assert!(!Gguf::open(&path).unwrap().tensors.contains_key("output.weight"));
     let (text, options) = (include_str!("../../../../../LICENSE-APACHE"), PerplexityOptions::new());
-    let result =
-        LanguageModel::load_with(&path, loading).unwrap().perplexity(text, &options, |_| ()).unwrap();
+    let result = LanguageModel::load(&path).unwrap().perplexity(text, &options, |_| ()).unwrap();
     assert_eq!((result.tokens, result.chunks, result.total_chunks), (1020, 4, 4));
     let expected = EXPECTED.perplexities[name];
     assert!((result.value / expected - 1.0).abs() < 0.01, "{name}: {result:?} isn't {expected}");
@@ -85,18 +84,17 @@ fn assert_perplexity_is_llama_cpps(name: &str, loading: &DecoderOptions) {
 
 #[test]
 fn a_quantized_smollm2_has_llama_cpps_perplexity() {
-    assert_perplexity_is_llama_cpps("q8_0", &DecoderOptions::new());
+    assert_perplexity_is_llama_cpps("q8_0");
 }
 
 mod reference {
     use super::*;
 
-    /// The figures are from a build with BLAS, which multiplies by the decoded matrices.
     #[test]
     #[ignore = "quantizes a model four times"]
     fn the_other_types_have_llama_cpps_perplexity() {
         for name in ["q4_0", "q4_k_m", "q5_k_m", "q6_k"] {
-            assert_perplexity_is_llama_cpps(name, &DecoderOptions::new().dtype(DType::F32));
+            assert_perplexity_is_llama_cpps(name);
         }
     }
 }
