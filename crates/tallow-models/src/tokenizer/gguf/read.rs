@@ -35,7 +35,7 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Tokenizer> {
         }
     };
     let (vocabulary, added_tokens) = tokens(keys)?;
-    let is_end = |token: &&AddedToken| KNOWN_ENDS.contains(&token.content.as_str());
+    let is_end = |token: &&AddedToken| token.special && KNOWN_ENDS.contains(&token.content.as_str());
     let mut roles = Roles {
         named: BTreeMap::new(),
         ends: added_tokens.iter().filter(is_end).filter_map(|token| vocabulary.id(&token.content)).collect(),
@@ -131,7 +131,8 @@ fn tokens(keys: Keys) -> Result<(Vocabulary, Vec<AddedToken>)> {
             vocabulary.insert(token, id).map_err(|cause| damaged(TOKENS, cause))?;
         }
         if matches!(kind, kind::UNKNOWN | kind::CONTROL | kind::USER_DEFINED) {
-            let is_special = kind != kind::USER_DEFINED || KNOWN_ENDS.contains(&token);
+            // Some files give an end marker the wrong type, but Gemma's `</s>` really is text: an HTML tag.
+            let is_special = kind != kind::USER_DEFINED || (KNOWN_ENDS.contains(&token) && token != "</s>");
             let strips = is_phi3 && !matches!(token, "<unk>" | "<s>" | "<|endoftext|>");
             added.push(AddedToken::from(token, is_special).normalized(false).rstrip(strips));
         }

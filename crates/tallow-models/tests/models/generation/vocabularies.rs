@@ -66,6 +66,21 @@ fn a_gguf_file_has_the_same_special_tokens_and_template() {
 }
 
 #[test]
+fn an_html_tag_that_looks_like_an_end_marker_is_text() {
+    let mut gguf = Gguf::open(fixture("generation/pieces.gguf")).unwrap();
+    let mut kinds = gguf.metadata["tokenizer.ggml.token_type"].to_i64s().unwrap();
+    // As in Gemma, `</s>` is a user-defined token and another one ends a text.
+    kinds[2] = 4;
+    gguf.metadata.insert("tokenizer.ggml.token_type".into(), kinds.into());
+    gguf.metadata.insert("tokenizer.ggml.eos_token_id".into(), 0u32.into());
+    let folder = tempfile::tempdir().unwrap();
+    gguf.save(folder.path().join("model.gguf")).unwrap();
+    let tokenizer = Tokenizer::load(folder.path()).unwrap();
+    assert_eq!(tokenizer.decode(&[2]).unwrap(), "</s>");
+    assert!(!tokenizer.end_tokens().contains(&2));
+}
+
+#[test]
 fn phi3s_markers_take_the_space_after_them() {
     let tokenizer = with_value("pieces.gguf", "general.architecture", "phi3").unwrap();
     assert_eq!(tokenizer.encode_plain("<|user|>\n a").unwrap(), tokenizer.encode_plain("<|user|>a").unwrap());
