@@ -25,9 +25,15 @@ enum WeightType {
     Quantized(QType),
 }
 
+/// A float type by Tallow's name or another usual one, such as `float16` or `fp16`.
+pub fn float_named(name: &str) -> Option<DType> {
+    let name = name.to_lowercase().replace("float", "f").replace("fp", "f");
+    name.parse().ok().filter(|dtype: &DType| dtype.is_float())
+}
+
 fn weight_type(name: &str) -> Result<WeightType, &'static str> {
-    match (name.parse(), QType::from_name(name)) {
-        (Ok(dtype @ (DType::F32 | DType::F16 | DType::BF16)), _) => Ok(WeightType::Float(dtype)),
+    match (float_named(name), QType::from_name(name)) {
+        (Some(dtype @ (DType::F32 | DType::F16 | DType::BF16)), _) => Ok(WeightType::Float(dtype)),
         (_, Some(kind)) => Ok(WeightType::Quantized(kind)),
         _ => Err("choose f32, f16, bf16 or a quantized type, such as q8_0, q4_0, q4_k or q6_k"),
     }

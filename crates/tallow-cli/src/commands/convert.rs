@@ -7,6 +7,7 @@ use clap::Args;
 use tallow::io::{FileFormat, WeightFile, load};
 use tallow::{DType, Error, ErrorKind, Result, Weight};
 
+use crate::model::float_named;
 use crate::output::{Stop, note};
 
 #[derive(Args)]
@@ -23,9 +24,7 @@ pub struct Convert {
 }
 
 fn float_dtype(name: &str) -> Result<DType, &'static str> {
-    let name = name.to_lowercase().replace("float", "f").replace("fp", "f");
-    let named = DType::ALL.iter().copied().find(|dtype| dtype.is_float() && dtype.name() == name);
-    named.ok_or("expected f16, bf16, f32 or f64; `tallow quantize` makes quantized models")
+    float_named(name).ok_or("expected f16, bf16, f32 or f64; `tallow quantize` makes quantized models")
 }
 
 impl Convert {

@@ -32,7 +32,7 @@ fn only_the_new_text_goes_to_standard_output() {
 
     let text = |arguments: &[&str]| generate(&["-n", "24"]).args(arguments).succeeds().stdout;
     assert_eq!(
-        text(&["--temperature", "0", "--cache-dtype", "f16", "--dtype", "f32", "the red fox"]),
+        text(&["--temperature", "0", "--cache-dtype", "f16", "--dtype", "float32", "the red fox"]),
         greedy(2)
     );
     assert_eq!(text(&["--system", " Be <brief> & kind. ", "a dog"]), greedy(3));
