@@ -62,15 +62,17 @@ impl ModelFiles {
     /// The tensors in `folder`, which is empty for the model's own. Quantized ones are given as `f32`.
     ///
     /// They come from the [main file](Self::main_file), or else from `model.safetensors` or
-    /// `pytorch_model.bin`, either of which may be sharded.
+    /// `pytorch_model.bin`. Each may be sharded. A main file that is `config.json` stands for its folder.
     pub fn tensors(&self, folder: &str) -> Result<BTreeMap<String, Tensor>> {
         let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
         let read = |name: &str| {
             let content = WeightFile::read_with(&self.get(name)?, || Gguf::read_from(self, name))?;
             Ok(content.tensors.into_iter().map(|(name, weight)| (name, weight.to_tensor())).collect())
         };
-        if let Some(name) = self.main_file().filter(|_| folder.is_empty()) {
-            return read(name);
+        match self.main_file().filter(|&name| folder.is_empty() && name != "config.json") {
+            Some(name) if name.ends_with(".index.json") => return read_sharded(&self.get(name)?, read),
+            Some(name) => return read(name),
+            None => {}
         }
         for name in [path("model.safetensors"), path("pytorch_model.bin")] {
             if self.find(&name)?.is_some() {

@@ -37,6 +37,15 @@ fn shards_load_from_a_folder_from_memory_and_from_a_copy() {
 }
 
 #[test]
+fn an_index_or_a_configuration_stands_for_its_model() {
+    let expected = values(&sharded_in_memory("", "")).unwrap();
+    for name in [INDEX, "config.json"] {
+        let files = ModelSource::folder(fixture("sharded")).with_main_file(name).open().unwrap();
+        assert_eq!(values(&files).unwrap(), expected);
+    }
+}
+
+#[test]
 fn a_wrong_index_is_refused() {
     let shard = "model-00002-of-00002.safetensors";
     assert_fails(values(&sharded_in_memory(shard, "gone")), ErrorKind::NotFound, &[INDEX, "has no gone"]);
