@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use tallow::Result;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
@@ -27,8 +28,18 @@ pub struct SpanOptions {
     #[arg(long, global = true)]
     profile: bool,
     /// Write every span to a file that ui.perfetto.dev opens
-    #[arg(long, global = true, value_name = "OUT.json")]
+    #[arg(long, global = true, value_name = "OUT.json", value_parser = PathBufValueParser::new().try_map(trace_file))]
     trace: Option<PathBuf>,
+}
+
+/// Keeps a slip from replacing an input with the trace.
+fn trace_file(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    if is_json || !path.is_file() {
+        Ok(path)
+    } else {
+        Err("the file exists, and its name doesn't end in .json")
+    }
 }
 
 impl SpanOptions {

@@ -31,6 +31,8 @@ fn the_trace_holds_complete_events_for_layers_and_kernels() {
         assert!(["ts", "dur", "pid", "tid"].iter().all(|key| event[key].is_number()), "{event}");
     }
     shell.embed(&["--trace", "gone/trace.json", "a cat"]).fails("gone/trace.json: No such file");
+    shell.write("in.txt", "a cat");
+    shell.embed(&["--file", "in.txt", "--trace", "in.txt"]).fails("doesn't end in .json");
 }
 
 #[test]

@@ -57,7 +57,8 @@ impl Tensor {
                 f64::INFINITY => magnitudes.max(axes),
                 f64::NEG_INFINITY => magnitudes.min(axes),
                 _ => {
-                    let total = magnitudes.pow(order).sum(axes);
+                    let is_zero = magnitudes.eq(0) & (order > 0.0);
+                    let total = is_zero.select(0, is_zero.select(1, magnitudes).pow(order)).sum(axes);
                     let is_flat = total.eq(0) & (order > 0.0);
                     is_flat.select(0, is_flat.select(1, total).pow(1.0 / order))
                 }

@@ -135,7 +135,13 @@ impl Tensor {
     #[track_caller]
     pub fn std(&self, axes: impl Axes, correction: usize) -> Tensor {
         let dtype = self.real().dtype().or_f32();
-        op("std", || Ok(self.cast(self.dtype().or_f32().widened()).var(axes, correction).sqrt().cast(dtype)))
+        op("std", || {
+            Ok(self
+                .cast(self.dtype().or_f32().widened())
+                .var(axes, correction)
+                .sqrt_flat_at_zero()
+                .cast(dtype))
+        })
     }
 
     /// `log(sum(exp(x)))`, without overflow.

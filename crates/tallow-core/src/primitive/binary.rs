@@ -198,7 +198,11 @@ impl Rules for Binary {
                 at.term(0, |t| t * (b * (b.eq(0) & a.eq(0)).select(1, a).pow(b - 1))),
                 at.term(1, |t| t * (y * a.eq(0).select(1, a).log())),
             ],
-            Atan2 => [at.term(0, |t| t * (b / (a * a + b * b))), at.term(1, |t| t * (-a / (a * a + b * b)))],
+            Atan2 => {
+                let squares = a * a + b * b;
+                let squares = squares.eq(0).select(1, &squares);
+                [at.term(0, |t| t * (b / &squares)), at.term(1, |t| t * (-a / &squares))]
+            }
             Max => [at.term(0, |t| t * share(!a.lt(b))), at.term(1, |t| t * share(!b.lt(a)))],
             Min => [at.term(0, |t| t * share(!a.gt(b))), at.term(1, |t| t * share(!b.gt(a)))],
             FloorDiv | Eq | Ne | Lt | Le | And | Or | Xor | Shl | Shr => [None, None],

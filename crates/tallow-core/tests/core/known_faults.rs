@@ -177,3 +177,11 @@ fn sort_has_a_second_derivative() {
     assert_eq!(values(&slope(&x)), [81., 3., 24.]);
     assert_eq!(values(&grad(|x| slope(x).sum(..), &x)), [54., 6., 24.]);
 }
+
+#[test]
+fn roots_and_angles_have_no_slope_at_zero() {
+    let slope = |function: fn(&Tensor) -> Tensor, at: [f32; 2]| values(&grad(function, &Tensor::new(at)));
+    assert_eq!(slope(|x| x.std(.., 1), [3.0, 3.0]), [0.0, 0.0]);
+    assert_eq!(slope(|x| x.atan2(x.flip(0)).sum(..), [0.0, 0.0]), [0.0, 0.0]);
+    assert_eq!(slope(|x| x.vector_norm(0.5, ..), [0.0, 4.0]), [0.0, 1.0]);
+}

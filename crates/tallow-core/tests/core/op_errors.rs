@@ -59,3 +59,9 @@ fn each_mistake_names_its_op_and_cause() {
         assert_eq!(mistake.eval().map_err(|error| error.message().to_owned()), Err(expected.to_owned()));
     }
 }
+
+#[test]
+fn shapes_broadcast_or_say_why_not() {
+    assert_eq!(Tensor::broadcast_shapes([2, 1, 3], [4, 1]).unwrap(), [2, 4, 3].map(tallow::Dim::from));
+    assert_eq!(Tensor::broadcast_shapes([2], [3]).unwrap_err().kind(), tallow::ErrorKind::Shape);
+}

@@ -88,6 +88,21 @@ pub(super) fn concat(inputs: &[Array], axis: usize, shape: &[usize]) -> Result<A
         row_width += width;
     }
     with_word!(inputs[0].dtype, T => Array::build(inputs[0].dtype, shape, |out: &mut [T]| {
+        if row_width < BAND * parts.len() {
+            // Finding a part costs more than copying so few elements, so each fills its columns of many rows.
+            return split(out, row_width, row_width, |first_row, out| {
+                let rows = first_row..first_row + out.len() / row_width;
+                for Part { array, layout, start, width } in &parts {
+                    let (data, mut row, mut column) = (array.data(), *start, 0);
+                    layout.for_each_run(rows.start * width..rows.end * width, |_, run| {
+                        for offset in run.offsets() {
+                            out[row + column] = data[offset];
+                            (row, column) = if column + 1 < *width { (row, column + 1) } else { (row + row_width, 0) };
+                        }
+                    });
+                }
+            });
+        }
         split(out, 1, 1, |mut position, mut out| {
             while !out.is_empty() {
                 let (row, column) = (position / row_width, position % row_width);
