@@ -1,5 +1,7 @@
 //! A conformer's sizes and settings, and the `config.json` that transformers keeps them in.
 
+use std::fmt::Display;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -128,7 +130,7 @@ impl ConformerConfig {
 
     fn read_fast(fields: Fields) -> Result<Self> {
         let heads = fields.get("num_attention_heads", 8)?;
-        fields.expect("num_key_value_heads", heads as i64)?;
+        fields.expect("num_key_value_heads", heads)?;
         fields.expect("subsampling_conv_kernel_size", 3)?;
         fields.expect("subsampling_conv_stride", 2)?;
         Ok(Self {
@@ -155,8 +157,8 @@ impl ConformerConfig {
 
     fn read_phi4(fields: Fields) -> Result<Self> {
         let (width, dropout) = (fields.get("hidden_size", 1024)?, fields.get("dropout_rate", 0.0)?);
-        fields.expect("ext_pw_out_channel", width as i64)?;
-        fields.expect("depthwise_separable_out_channel", width as i64)?;
+        fields.expect("ext_pw_out_channel", width)?;
+        fields.expect("depthwise_separable_out_channel", width)?;
         fields.expect("chunk_size", -1)?;
         Ok(Self {
             bands: fields.get("input_size", 80)?,
@@ -237,7 +239,11 @@ impl Fields {
     }
 
     /// Refuses a setting that would make the model compute something else.
-    pub fn expect(&self, name: &str, supported: i64) -> Result<()> {
+    pub fn expect<T: DeserializeOwned + Copy + Display + PartialEq>(
+        &self,
+        name: &str,
+        supported: T,
+    ) -> Result<()> {
         match self.get(name, supported)? {
             found if found == supported => Ok(()),
             found => Err(unsupported(name, format!("{found} isn't supported, only {supported}"))),

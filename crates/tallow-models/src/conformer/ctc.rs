@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tallow_core::{Error, ErrorKind, Result, Tensor, Tree};
+use tallow_core::{Error, ErrorKind, QType, Result, Tensor, Tree};
 use tallow_io::{ModelFiles, ModelSource};
 use tallow_nn::{Context, Module, Weights};
 
@@ -46,14 +46,15 @@ pub struct CtcToken {
 impl ConformerCtc {
     /// Loads a Parakeet CTC model in transformers' layout, without its tokenizer.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
-        Self::read(&source.into().open()?)
+        Self::read(&source.into().open()?, None)
     }
 
-    pub(super) fn read(files: &ModelFiles) -> Result<Self> {
+    pub(super) fn read(files: &ModelFiles, qtype: Option<QType>) -> Result<Self> {
         let file = files.get("config.json")?;
         let (classes, blank) =
             head_sizes(&json::parse(&file)?).map_err(|error| error.context(file.name()))?;
         let (config, weights) = (ConformerConfig::load(files)?, load_weights(files, "")?);
+        let weights = qtype.into_iter().fold(weights, Weights::quantized);
         let model = Self::new(&config, classes - 1, &weights).map_err(|error| error.context(files))?;
         Ok(Self { blank, ..model })
     }

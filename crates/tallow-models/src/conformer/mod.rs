@@ -5,6 +5,8 @@ mod block;
 mod config;
 mod convolution;
 mod ctc;
+#[cfg(feature = "audio")]
+mod recognizer;
 
 use tallow_core::internal::op;
 use tallow_core::{Dim, LayerPath, Result, Tensor, Tree, layer_span};
@@ -16,6 +18,8 @@ use block::Block;
 pub use config::ConformerConfig;
 use config::Form;
 pub use ctc::{ConformerCtc, CtcToken};
+#[cfg(feature = "audio")]
+pub(crate) use recognizer::Parakeet;
 
 use crate::checkpoint::load_weights;
 use crate::named::Named;

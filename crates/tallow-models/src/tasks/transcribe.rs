@@ -9,6 +9,7 @@ use tallow_core::{QType, Result};
 use tallow_io::{AudioReader, ModelFiles, ModelSource};
 use tallow_nn::LogMel;
 
+use crate::conformer::Parakeet;
 use crate::json::{self, unsupported};
 use crate::speech::{Recognizer, Window};
 use crate::whisper::Whisper;
@@ -54,10 +55,11 @@ impl Transcriber {
         let Architecture { model_type } = json::parse(&files.get("config.json")?)?;
         let model: Arc<dyn Recognizer> = match model_type.as_str() {
             "whisper" => Arc::new(Whisper::load(files, qtype)?),
+            "parakeet_ctc" => Arc::new(Parakeet::load(files, qtype)?),
             other => {
                 return Err(unsupported(
                     files,
-                    format!("a model of type `{other}` can't transcribe; whisper can"),
+                    format!("a model of type `{other}` can't transcribe; whisper and parakeet_ctc can"),
                 ));
             }
         };

@@ -2,6 +2,8 @@
 
 mod encoders;
 mod subsampling;
+#[cfg(feature = "audio")]
+mod transcribing;
 
 use std::collections::BTreeMap;
 use std::fs;
