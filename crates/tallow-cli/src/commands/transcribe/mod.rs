@@ -52,7 +52,7 @@ fn quantized_type(name: &str) -> Result<QType, &'static str> {
 impl Transcribe {
     pub fn run(self) -> Result<(), Stop> {
         // A lone file's mistake needn't wait for a download.
-        let mut lone = if let [file] = &self.files[..] { Some(open(file)?) } else { None };
+        let mut lone = if let [file] = &self.files[..] { Some(open(file).map_err(printable)?) } else { None };
         let transcriber = until_exit(match self.quantize {
             Some(qtype) => Transcriber::load_quantized(model_source(&self.model), qtype)?,
             None => Transcriber::load(model_source(&self.model))?,
@@ -64,9 +64,9 @@ impl Transcribe {
             let audio = lone.take().map_or_else(|| open(file), Ok);
             match audio.and_then(|audio| self.transcribe(transcriber, file, audio, &mut printer)) {
                 Ok(printed) => printed?,
-                Err(error) if self.files.len() == 1 => return Err(error.into()),
+                Err(error) if self.files.len() == 1 => return Err(printable(error).into()),
                 Err(error) => {
-                    note(format_args!("error: {}", one_line(error.message())));
+                    note(format_args!("error: {}", printable(error).message()));
                     failures += 1;
                 }
             }
@@ -110,6 +110,11 @@ impl Transcribe {
         let transcript = transcript?;
         Ok(printed.and_then(|()| printer.end(&name, &transcript)))
     }
+}
+
+/// A file's name may hold characters that would steer the terminal.
+fn printable(error: Error) -> Error {
+    Error::new(error.kind(), one_line(error.message()))
 }
 
 fn open(file: &Path) -> tallow::Result<AudioReader<'static>> {
