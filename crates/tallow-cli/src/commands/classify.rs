@@ -1,6 +1,6 @@
 //! `tallow classify`.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -77,6 +77,10 @@ impl Classify {
 fn open(path: &Path) -> Result<Image> {
     let _span = tracing::trace_span!(target: "tallow::stage", "decode").entered();
     if path == Path::new("-") {
+        if io::stdin().is_terminal() {
+            let cause = "standard input is a terminal; pipe an image into it";
+            return Err(Error::new(ErrorKind::InvalidInput, cause));
+        }
         return Image::read(io::stdin().lock()).map_err(|error| error.context("standard input"));
     }
     // A file's name may hold characters that would steer the terminal.
