@@ -83,7 +83,7 @@ impl<'a> AudioReader<'a> {
         Self::decode(name.into(), Box::new(Cursor::new(bytes)))
     }
 
-    /// Reads mono samples that are already decoded, `rate` of them a second.
+    /// Reads mono samples that are already decoded, `rate` of them a second. Full scale is 1.
     pub fn from_samples(samples: impl AsRef<[f32]> + Send + 'a, rate: u32) -> Result<Self> {
         Self::new("the audio".into(), Box::new(Samples { samples, rate, position: 0 }))
     }
