@@ -28,7 +28,6 @@ pub(crate) enum Kind {
     /// The tracers stand for the arguments of a compiled function.
     Compile,
     /// Like `Compile`, for a graph that must hold only primitives.
-    #[cfg_attr(not(feature = "export"), expect(dead_code))]
     Export,
 }
 
