@@ -70,7 +70,7 @@ pub enum Rhs<'a> {
     Packed(&'a Packed),
 }
 
-/// A step applied to the product while it is in cache, with the same result as [`map`] gives.
+/// A step applied to the product while it is in cache, with the same result as [`map`](crate::map) gives.
 #[derive(Clone, Copy, Debug)]
 pub enum Epilogue<'a> {
     /// Adds these `n` values to each row.
