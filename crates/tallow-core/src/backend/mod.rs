@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::array::Array;
 use crate::primitive::{Fused, Multi, Primitive, Unary};
 use crate::{DType, Error, ErrorKind, Result};
-pub(crate) use cpu::{Chain, Convolutions, Link, dense_copy};
+pub(crate) use cpu::{Chain, Convolutions, Link, dense_copy, vector_binary};
 
 /// Where a tensor is computed.
 ///

@@ -146,7 +146,13 @@ impl Node {
     /// The value, if the node has one.
     #[inline]
     pub fn computed_array(&self) -> Option<Array> {
-        if let State::Settled(Ok(Value::One(array))) = &*self.state() { Some(array.clone()) } else { None }
+        self.with_array(|array| Some(array.clone()))
+    }
+
+    /// Lends the value, if the node has one. `read` must not touch any node.
+    #[inline]
+    pub fn with_array<R>(&self, read: impl FnOnce(&Array) -> Option<R>) -> Option<R> {
+        if let State::Settled(Ok(Value::One(array))) = &*self.state() { read(array) } else { None }
     }
 
     /// The outcome, if the node has been computed.

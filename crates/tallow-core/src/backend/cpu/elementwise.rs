@@ -30,7 +30,7 @@ pub(super) fn vector_unary(function: Unary) -> Option<map::Unary> {
 }
 
 #[inline]
-fn vector_binary(function: Binary) -> Option<map::Binary> {
+pub(crate) fn vector_binary(function: Binary) -> Option<map::Binary> {
     Some(match function {
         Binary::Add => map::Binary::Add,
         Binary::Sub => map::Binary::Sub,

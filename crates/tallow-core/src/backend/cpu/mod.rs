@@ -25,6 +25,7 @@ use crate::primitive::{Fused, Identity, Multi, Primitive, Source, View};
 use crate::{DType, Result};
 pub(crate) use chain::{Chain, Link};
 pub(crate) use copy::dense_copy;
+pub(crate) use elementwise::vector_binary;
 pub(crate) use spatial::Convolutions;
 
 pub(super) struct Cpu;
