@@ -4,6 +4,7 @@ use clap::Args;
 use tallow::models::DecoderOptions;
 use tallow::{DType, LanguageModel, QType, Result};
 
+use crate::device::DeviceOption;
 use crate::progress::model_source;
 
 #[derive(Args)]
@@ -11,6 +12,8 @@ pub struct ModelArgs {
     /// A hub id, id:file.gguf, a folder or a GGUF file
     #[arg(long, short, default_value = LanguageModel::DEFAULT_MODEL)]
     pub model: String,
+    #[command(flatten)]
+    device: DeviceOption,
     /// Convert the matrices to f32, f16, bf16 or a quantized type such as q8_0 [default: as they are stored]
     #[arg(long, value_name = "TYPE", value_parser = weight_type)]
     dtype: Option<WeightType>,
@@ -49,6 +52,6 @@ impl ModelArgs {
         if let Some(adapter) = &self.adapter {
             options = options.adapter(model_source(adapter));
         }
-        LanguageModel::load_with(model_source(&self.model), &options)
+        LanguageModel::load_with(self.device.source(&self.model), &options)
     }
 }

@@ -36,7 +36,7 @@ pub use api::*;
 /// Everything here is re-exported by `tallow`, and so promised to users.
 pub mod api {
     pub use crate::axes::{Axes, Axis, Keep, keep};
-    pub use crate::backend::{Device, check_environment};
+    pub use crate::backend::{Device, DeviceInfo, check_environment, cuda_is_available, devices};
     pub use crate::compile::{Compiled, Plan, compile};
     pub use crate::dim::Dim;
     pub use crate::dtype::DType;

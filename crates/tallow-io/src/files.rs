@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tallow_core::{Error, ErrorKind, Result, Tensor};
+use tallow_core::{Device, Error, ErrorKind, Result, Tensor};
 
 use crate::atomic::write_file;
 use crate::shards::read_sharded;
@@ -16,6 +16,7 @@ use crate::{FileBytes, Gguf, WeightFile};
 pub struct ModelFiles {
     store: Store,
     main_file: Option<String>,
+    device: Device,
     opened: Mutex<Vec<(String, FileBytes)>>,
 }
 
@@ -35,8 +36,8 @@ pub(crate) enum Need {
 }
 
 impl ModelFiles {
-    pub(crate) fn new(store: Store, main_file: Option<String>) -> Self {
-        Self { store, main_file, opened: Mutex::default() }
+    pub(crate) fn new(store: Store, main_file: Option<String>, device: Device) -> Self {
+        Self { store, main_file, device, opened: Mutex::default() }
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -46,6 +47,11 @@ impl ModelFiles {
     /// The file that holds the model, if the source names one or has nothing but one GGUF file.
     pub fn main_file(&self) -> Option<&str> {
         self.main_file.as_deref()
+    }
+
+    /// The device that the source [asks for](crate::ModelSource::with_device). The files' tensors are on the CPU.
+    pub fn device(&self) -> Device {
+        self.device
     }
 
     /// The file `name`, which the model must have.

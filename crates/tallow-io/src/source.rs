@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::{Device, Error, ErrorKind, Result};
 
 use crate::files::Store;
 use crate::gguf::is_later_part;
@@ -21,6 +21,7 @@ use crate::{FileBytes, ModelFiles};
 pub struct ModelSource {
     place: Place,
     main_file: Option<String>,
+    device: Device,
     #[cfg(feature = "hub")]
     hub: Option<Hub>,
 }
@@ -56,6 +57,12 @@ impl ModelSource {
         Self { main_file: Some(name.into()), ..self }
     }
 
+    /// Has whatever is loaded from this source put its weights on `device`, and so compute there.
+    #[must_use]
+    pub fn with_device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
     /// Resolves a hub id through `hub`, in place of [`Hub::from_env`].
     #[cfg(feature = "hub")]
     #[must_use]
@@ -65,6 +72,7 @@ impl ModelSource {
 
     /// The model's files. A hub model stays at the commit that is cached, and fetches only what it lacks.
     pub fn open(&self) -> Result<ModelFiles> {
+        self.device.check()?;
         let (store, main_file) = match &self.place {
             Place::Folder(path) => open_path(path)?,
             Place::Memory(files) => {
@@ -81,7 +89,7 @@ impl ModelSource {
                 return Err(Error::new(ErrorKind::Unsupported, cause));
             }
         };
-        Ok(ModelFiles::new(store, self.main_file.clone().or(main_file)))
+        Ok(ModelFiles::new(store, self.main_file.clone().or(main_file), self.device))
     }
 
     /// Like [`open`](Self::open), at the newest commit of a hub model's revision.
@@ -102,6 +110,7 @@ impl ModelSource {
         Self {
             place,
             main_file: None,
+            device: Device::Cpu,
             #[cfg(feature = "hub")]
             hub: None,
         }

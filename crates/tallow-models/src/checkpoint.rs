@@ -30,7 +30,7 @@ impl Checkpoint {
     }
 }
 
-/// The weights in `folder` of the model, as f32.
+/// The weights in `folder` of the model, as f32 on its device.
 pub(crate) fn load_weights(files: &ModelFiles, folder: &str) -> Result<Weights> {
-    Ok(Weights::new(files.tensors(folder)?).with_dtype(DType::F32))
+    Ok(Weights::new(files.tensors(folder)?).with_dtype(DType::F32).with_device(files.device()))
 }

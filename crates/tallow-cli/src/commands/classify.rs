@@ -10,8 +10,8 @@ use tallow::io::Image;
 use tallow::{Error, ErrorKind, ImageClassifier, Result};
 
 use super::until_exit;
+use crate::device::DeviceOption;
 use crate::output::{Results, Stop, note};
-use crate::progress::model_source;
 
 #[derive(Args)]
 pub struct Classify {
@@ -21,6 +21,8 @@ pub struct Classify {
     /// A ResNet or a ViT: a hub id, id@revision or a folder
     #[arg(long, short, default_value = ImageClassifier::DEFAULT_MODEL)]
     model: String,
+    #[command(flatten)]
+    device: DeviceOption,
     /// How many labels to give each image
     #[arg(long, value_name = "N", default_value = "5", value_parser = count)]
     top: NonZeroUsize,
@@ -58,7 +60,7 @@ impl Classify {
             // Only now, so that a mistyped name doesn't wait for a download.
             let classifier = match loaded {
                 Some(classifier) => classifier,
-                None => *loaded.insert(until_exit(ImageClassifier::load(model_source(&self.model))?)),
+                None => *loaded.insert(until_exit(ImageClassifier::load(self.device.source(&self.model))?)),
             };
             for labels in classifier.classify(&[image], self.top.get())? {
                 let labels = labels.iter().map(|label| Scored { label: &label.name, score: label.score });

@@ -11,15 +11,18 @@ use tallow::io::NpyWriter;
 use tallow::models::{Prompt, TextEmbedding};
 
 use super::until_exit;
+use crate::device::DeviceOption;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop, note};
-use crate::progress::{model_source, text_counter};
+use crate::progress::text_counter;
 
 #[derive(Args)]
 pub struct Embed {
     /// A hub id, id@revision or a folder
     #[arg(long, short, default_value = Embedder::DEFAULT_MODEL)]
     model: String,
+    #[command(flatten)]
+    device: DeviceOption,
     #[command(flatten)]
     input: InputOptions,
     /// Read each input as a JSON object with a "text"; its other fields pass through
@@ -43,7 +46,7 @@ impl Embed {
         }
         let prompt = self.prompt();
         let mut inputs = self.input.open()?.json_objects(self.jsonl);
-        let embedder = until_exit(Embedder::load(model_source(&self.model))?);
+        let embedder = until_exit(Embedder::load(self.device.source(&self.model))?);
         if let (Some(name), "") = (&self.prompt_name, embedder.prompt_text(&prompt)?) {
             note(format_args!("warning: the model's files have no {name} prompt; --prompt can give one"));
         }

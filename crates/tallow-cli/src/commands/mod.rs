@@ -3,6 +3,7 @@
 mod chat;
 mod classify;
 mod convert;
+mod devices;
 mod download;
 mod embed;
 mod generate;
@@ -43,6 +44,8 @@ pub enum Command {
     Inspect(inspect::Inspect),
     /// Rewrites a weight file in another format or dtype
     Convert(convert::Convert),
+    /// Lists the devices that --device can name, and says why others are missing
+    Devices(devices::Devices),
 }
 
 impl Command {
@@ -60,6 +63,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Convert(command) => command.run(),
+            Self::Devices(command) => command.run(),
         }
     }
 }

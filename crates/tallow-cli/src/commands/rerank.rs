@@ -5,9 +5,9 @@ use serde::Serialize;
 use tallow::Reranker;
 
 use super::until_exit;
+use crate::device::DeviceOption;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop};
-use crate::progress::model_source;
 
 #[derive(Args)]
 pub struct Rerank {
@@ -17,6 +17,8 @@ pub struct Rerank {
     /// A cross-encoder: a hub id, id@revision or a folder
     #[arg(long, short, default_value = Reranker::DEFAULT_MODEL)]
     model: String,
+    #[command(flatten)]
+    device: DeviceOption,
     #[command(flatten)]
     input: InputOptions,
 }
@@ -33,7 +35,7 @@ struct Line<'a> {
 impl Rerank {
     pub fn run(self) -> Result<(), Stop> {
         let inputs = self.input.open()?;
-        let reranker = until_exit(Reranker::load(model_source(&self.model))?);
+        let reranker = until_exit(Reranker::load(self.device.source(&self.model))?);
         let inputs: Vec<Input> = inputs.collect::<Result<_, _>>()?;
 
         let mut results = Results::new();

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use tallow::io::{FileFormat, load_graph, load_npy, save};
-use tallow::{Error, ErrorKind, Port};
+use tallow::{Error, ErrorKind, Port, Tree};
 
+use crate::device::DeviceOption;
 use crate::output::Stop;
 
 #[derive(Args)]
@@ -19,6 +20,8 @@ pub struct Run {
     /// Where to save the outputs, each under its name, in the format of the extension
     #[arg(long, value_name = "OUT.npz")]
     output: PathBuf,
+    #[command(flatten)]
+    device: DeviceOption,
 }
 
 fn named_file(argument: &str) -> Result<(String, PathBuf), &'static str> {
@@ -29,6 +32,7 @@ fn named_file(argument: &str) -> Result<(String, PathBuf), &'static str> {
 impl Run {
     pub fn run(self) -> Result<(), Stop> {
         FileFormat::for_saving(&self.output)?;
+        let device = self.device.checked()?;
         let graph = load_graph(&self.graph)?;
         let refuse = |cause: String| {
             let takes: Vec<_> = graph.inputs().iter().map(|port| format!("`{port}`")).collect();
@@ -48,7 +52,8 @@ impl Run {
             load_npy(files.get(name).ok_or_else(|| refuse(format!("the input `{name}` is missing")))?)
         };
         let inputs = graph.inputs().iter().map(load).collect::<tallow::Result<Vec<_>>>()?;
-        let outputs = graph.call(&inputs).map_err(|error| error.context(self.graph.display()))?;
+        let outputs =
+            graph.call(&inputs.to_device(device)).map_err(|error| error.context(self.graph.display()))?;
         let named: BTreeMap<_, _> =
             graph.outputs().iter().map(|port| port.name.clone()).zip(outputs).collect();
         Ok(save(&self.output, &named)?)

@@ -2,6 +2,7 @@
 
 mod chat;
 mod classify;
+mod devices;
 mod download;
 mod embed;
 mod generate;

@@ -1,9 +1,10 @@
 //! Devices, and the back ends that run primitives on them.
 
 mod cpu;
+mod device;
+#[path = "gpu/absent.rs"]
+mod gpu;
 mod reference;
-
-use std::fmt;
 
 use smallvec::SmallVec;
 
@@ -11,44 +12,7 @@ use crate::array::Array;
 use crate::primitive::{Fused, Multi, Primitive, Unary};
 use crate::{DType, Error, ErrorKind, Result};
 pub(crate) use cpu::{Chain, Convolutions, Link, dense_copy, vector_binary};
-
-/// Where a tensor is computed.
-///
-/// New tensors are on the CPU. An op runs on the device of its inputs, and CPU inputs follow the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Device {
-    /// The processor, with tuned kernels on all cores.
-    #[default]
-    Cpu,
-    /// The processor, one element at a time by the plainest code. It is slow, and exists to check the others.
-    Reference,
-}
-
-impl Device {
-    #[inline]
-    pub(crate) fn backend(self) -> &'static dyn Backend {
-        match self {
-            Self::Cpu => &cpu::Cpu,
-            Self::Reference => &reference::Reference,
-        }
-    }
-
-    /// The device of an op with inputs on both.
-    #[inline]
-    pub(crate) fn meet(self, other: Device) -> Device {
-        if self == Self::Cpu { other } else { self }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cpu => "cpu",
-            Self::Reference => "reference",
-        })
-    }
-}
+pub use device::{Device, DeviceInfo, cuda_is_available, devices};
 
 /// Reports a `TALLOW_THREADS` or `TALLOW_ISA` that makes no sense. The kernels themselves ignore such a value.
 pub fn check_environment() -> Result<()> {

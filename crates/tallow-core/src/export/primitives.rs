@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::attributes::{Attribute, Sizes, text, unexpected};
+use crate::Result;
 use crate::error::bail;
 use crate::graph::Op::{self, One, Several};
 use crate::primitive::spatial::{Conv, Pool, Spatial, Trellis};
 use crate::primitive::*;
-use crate::{Device, Result};
 
 /// Each line is an op's name, its attributes, and a pattern that is also the expression that builds it.
 macro_rules! table {
@@ -82,7 +82,7 @@ table!(write_plain, read_plain for Op {
     "linalg" (function) => [Several(Multi::Linalg(function))],
 } else |op| {
     // A file doesn't choose a device: that is up to whoever runs it.
-    One(Primitive::Identity(Identity::Transfer(Device::Cpu | Device::Reference))) => Ok(json!({ "op": "alias" })),
+    One(Primitive::Identity(Identity::Transfer(_))) => Ok(json!({ "op": "alias" })),
     One(Primitive::Fused(fused)) => write_fused(fused),
     Several(Multi::Backward(backward)) => {
         let wanted: Vec<_> = (0..8).filter(|&input| backward.wants(input)).collect();

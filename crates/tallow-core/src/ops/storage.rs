@@ -48,13 +48,13 @@ impl Tensor {
         })
     }
 
-    /// The same values on another device.
+    /// The same values on another device, or the error of its [check](Device::check).
     #[track_caller]
     pub fn to_device(&self, device: Device) -> Tensor {
         if device == self.device() {
             return self.clone();
         }
-        op("to_device", || Tensor::apply(Identity::Transfer(device), &[self]))
+        op("to_device", || device.check().and_then(|()| Tensor::apply(Identity::Transfer(device), &[self])))
     }
 
     /// The same values, stored in row-major order. No op needs this; it can speed up many reads of a view.

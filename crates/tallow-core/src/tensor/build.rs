@@ -36,6 +36,7 @@ impl Tensor {
         {
             return Ok(Tensor(Arc::new(Node::computed_as(spec, Device::Cpu, array))));
         }
+        Device::check_inputs(inputs)?;
         let recipe = Recipe::new(Operation::One(primitive), inputs);
         let recorded = (!traces.is_empty()).then(|| (traces.clone(), recipe.clone()));
         let mut node = Node::pending(spec, traces, recipe);
@@ -52,6 +53,7 @@ impl Tensor {
     pub(crate) fn apply_several(primitive: impl Into<Multi>, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         let primitive = primitive.into();
         let specs = primitive.infer(&specs_of(inputs)?)?;
+        Device::check_inputs(inputs)?;
         let (traces, recipe) = (Traces::of(inputs)?, Recipe::new(Operation::Several(primitive), inputs));
         let nothing = Spec { shape: Default::default(), dtype: DType::Bool };
         let mut all = Node::pending(nothing, traces.clone(), recipe.clone());

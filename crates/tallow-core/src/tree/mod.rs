@@ -5,7 +5,7 @@ mod containers;
 use std::any::Any;
 use std::fmt::{self, Debug, Write};
 
-use crate::{Dim, Error, Result, Tensor};
+use crate::{Device, Dim, Error, Result, Tensor};
 
 /// A value made of named tensors.
 ///
@@ -74,6 +74,15 @@ pub trait Tree {
         let mut copy = self.clone();
         copy.for_each_tensor_mut(&mut |tensor| *tensor = map(tensor));
         copy
+    }
+
+    /// A copy with every tensor on `device`. Frozen tensors stay frozen.
+    #[must_use]
+    fn to_device(&self, device: Device) -> Self
+    where
+        Self: Sized + Clone,
+    {
+        self.map_tensors(|tensor| Tensor::to_device(tensor, device).frozen(tensor.is_frozen()))
     }
 
     /// [Freezes](Tensor::frozen) the tensors whose names `is_frozen` accepts, and thaws the others.

@@ -3,6 +3,7 @@
 extern crate tallow_core as tallow;
 
 mod compiling;
+mod devices;
 mod errors;
 mod evaluation;
 mod known_faults;

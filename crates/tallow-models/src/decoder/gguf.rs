@@ -20,7 +20,8 @@ pub(super) fn find(files: &ModelFiles) -> Result<Option<Gguf>> {
 
 impl StoredDecoder {
     /// No matrix is moved: Llama's rows stay in the file's order, and the rotation pairs them accordingly.
-    pub(super) fn from_gguf(file: &Gguf, name: String) -> Result<Self> {
+    pub(super) fn from_gguf(file: &Gguf, files: &ModelFiles) -> Result<Self> {
+        let name = files.to_string();
         let config = DecoderConfig::from_gguf(file).map_err(|error| error.context(&name))?;
         let names: BTreeMap<_, _> = tensor_names(&config).collect();
         let mut tensors = BTreeMap::new();
@@ -34,7 +35,7 @@ impl StoredDecoder {
                 shifted(&config, stored, weight.clone(), -1),
             );
         }
-        Ok(Self { name, config, tensors })
+        Ok(Self { name, config, tensors, device: files.device() })
     }
 
     /// The model without its tokenizer. The matrices keep their types.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tallow_core::{DType, Error, ErrorKind, QType, Result, Tree, Weight};
+use tallow_core::{DType, Device, Error, ErrorKind, QType, Result, Tree, Weight};
 use tallow_io::{Gguf, ModelFiles, ModelSource};
 use tallow_nn::{Lora, Weights};
 
@@ -75,6 +75,8 @@ pub(super) struct StoredDecoder {
     pub name: String,
     pub config: DecoderConfig,
     pub tensors: BTreeMap<String, Weight>,
+    /// Where the decoder is to be built.
+    pub device: Device,
 }
 
 impl StoredDecoder {
@@ -85,7 +87,7 @@ impl StoredDecoder {
     /// Reads the model's GGUF file if it has one, and otherwise transformers' files.
     pub fn read_from(files: &ModelFiles, gguf: Option<&Gguf>) -> Result<Self> {
         if let Some(file) = gguf {
-            return Self::from_gguf(file, files.to_string());
+            return Self::from_gguf(file, files);
         }
         let config = DecoderConfig::from_json(files)?;
         let mut tensors = BTreeMap::new();
@@ -94,7 +96,7 @@ impl StoredDecoder {
             let is_transposed = config.family == Family::Gpt2 && name.contains(".c_") && tensor.rank() == 2;
             tensors.insert(name, if is_transposed { tensor.t() } else { tensor }.into());
         }
-        let mut stored = Self { name: files.to_string(), config, tensors };
+        let mut stored = Self { name: files.to_string(), config, tensors, device: files.device() };
         // A file may hold a tied matrix under either of its names, or under both.
         if stored.config.is_tied
             && let Some(head) = stored.tensors.remove(HEAD)
@@ -163,6 +165,7 @@ impl StoredDecoder {
             Ok((name.clone(), weight.to_tensor().cast(dtype).into()))
         };
         let weights = Weights::new(self.tensors.iter().map(converted).collect::<Result<Vec<_>>>()?);
+        let weights = weights.with_device(self.device);
         Ok(if let Matrices::Quantized(qtype) = matrices { weights.quantized(qtype) } else { weights })
     }
 

@@ -11,8 +11,9 @@ use tallow::models::{Cancellation, TranscriptionOptions};
 use tallow::{Error, ErrorKind, QType, Transcriber};
 
 use super::until_exit;
+use crate::device::DeviceOption;
 use crate::output::{Stop, note};
-use crate::progress::{audio_bar, model_source};
+use crate::progress::audio_bar;
 use formats::{Format, Printer, one_line};
 
 const STANDARD_INPUT: &str = "-";
@@ -25,6 +26,8 @@ pub struct Transcribe {
     /// A hub id, id@revision or a folder
     #[arg(long, short, default_value = Transcriber::DEFAULT_MODEL)]
     model: String,
+    #[command(flatten)]
+    device: DeviceOption,
     /// The spoken language, such as en or German [default: detected]
     #[arg(long, short)]
     language: Option<String>,
@@ -54,8 +57,8 @@ impl Transcribe {
         // A lone file's mistake needn't wait for a download.
         let mut lone = if let [file] = &self.files[..] { Some(open(file).map_err(printable)?) } else { None };
         let transcriber = until_exit(match self.quantize {
-            Some(qtype) => Transcriber::load_quantized(model_source(&self.model), qtype)?,
-            None => Transcriber::load(model_source(&self.model))?,
+            Some(qtype) => Transcriber::load_quantized(self.device.source(&self.model), qtype)?,
+            None => Transcriber::load(self.device.source(&self.model))?,
         });
         transcriber.check(&self.options())?;
 
