@@ -30,6 +30,8 @@ mod simd;
 mod tests;
 mod tile;
 
+pub use memory::with_scratch;
+
 /// The instruction set in use, by the name that `TALLOW_ISA` takes.
 pub fn isa() -> &'static str {
     simd::Isa::current().name()

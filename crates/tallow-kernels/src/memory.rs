@@ -3,8 +3,12 @@
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::RefCell;
 
+use bytemuck::Pod;
+
 pub(crate) const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// The largest scratch buffer that a thread keeps, so that one huge job doesn't hold memory for good.
+const MOST_KEPT: usize = 64 << 20;
 
 /// A pointer through which tasks write to separate parts of one buffer.
 pub(crate) struct Shared<T>(*mut T);
@@ -90,6 +94,15 @@ impl Scratch {
         Scratch { buffer: Some(buffer), len }
     }
 
+    /// Room for `len` of another type, which [`items`](Self::items) gives.
+    pub fn of<T: Pod>(len: usize) -> Scratch {
+        Scratch::new(len.saturating_mul(size_of::<T>() / size_of::<f32>()))
+    }
+
+    pub fn items<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(self.floats())
+    }
+
     pub fn floats(&mut self) -> &mut [f32] {
         // SAFETY: the buffer holds at least `len` floats, all initialised when it was made.
         self.buffer
@@ -98,9 +111,15 @@ impl Scratch {
     }
 }
 
+/// Lends `work` some items with arbitrary values, in memory that the thread keeps for the next time.
+pub fn with_scratch<T: Pod>(len: usize, work: impl FnOnce(&mut [T])) {
+    work(Scratch::of::<T>(len).items());
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
+        let kept = self.buffer.take().filter(|buffer| buffer.size() <= MOST_KEPT);
         // On a thread that is exiting, the buffer is simply freed.
-        let _ = SPARE.try_with(|spare| spare.borrow_mut().extend(self.buffer.take()));
+        let _ = SPARE.try_with(|spare| spare.borrow_mut().extend(kept));
     }
 }

@@ -191,7 +191,7 @@ impl Pooling {
         );
     }
 
-    fn windows(&self, inputs: usize, outputs: usize) -> Windows {
+    fn with_windows(&self, inputs: usize, outputs: usize, work: impl FnOnce(&Windows)) {
         let len =
             |size: fn(&Slide) -> usize| volume(&self.slides, size).saturating_mul(self.batch * self.channels);
         assert_eq!(
@@ -199,19 +199,22 @@ impl Pooling {
             [len(|slide| slide.input), len(|slide| slide.output)],
             "the sizes disagree"
         );
-        if self.is_adaptive { Windows::adaptive(self.slides) } else { Windows::sliding(self.slides) }
+        Windows::with(self.slides, self.is_adaptive, work);
     }
 
     /// Has `pixel` make each output pixel from its taps.
     fn gather<T, U: Send>(&self, x: &[T], out: &mut [U], pixel: impl Fn(&[Tap], &mut [U]) + Sync) {
-        let (windows, channels) = (self.windows(x.len(), out.len()), self.channels);
+        let channels = self.channels;
         let cost = volume(&self.slides, |slide| slide.kernel.max(slide.input / slide.output.max(1)));
         let task_pixels = TASK_LEN.div_ceil(cost.saturating_mul(channels).max(1));
-        dispatch!(V => pool::for_each_chunk(out, task_pixels * channels, |start, out| {
-            let pixels = start / channels..(start + out.len()) / channels;
-            let visit = inlined!(|index: usize, taps: &[Tap]| pixel(taps, &mut out[index * channels..][..channels]));
-            enter!(V, windows.for_each(pixels, visit))
-        }))
+        self.with_windows(x.len(), out.len(), |windows| {
+            dispatch!(V => pool::for_each_chunk(out, task_pixels * channels, |start, out| {
+                let pixels = start / channels..(start + out.len()) / channels;
+                let visit =
+                    inlined!(|index: usize, taps: &[Tap]| pixel(taps, &mut out[index * channels..][..channels]));
+                enter!(V, windows.for_each(pixels, visit))
+            }))
+        })
     }
 
     /// Has `pixel` add each output pixel's gradients to some zeroed images, which begin at `start`.
@@ -222,16 +225,19 @@ impl Pooling {
         out: &mut [T],
         pixel: impl Fn(&[Tap], &[T], usize, &mut [T]) + Sync,
     ) {
-        let (windows, channels) = (self.windows(out.len(), gradients.len()), self.channels);
+        let channels = self.channels;
         let image_len = (volume(&self.slides, |slide| slide.input) * channels).max(1);
         let outputs = volume(&self.slides, |slide| slide.output);
-        dispatch!(V => pool::for_each_chunk(out, TASK_LEN.next_multiple_of(image_len), |start, out| {
-            out.fill(T::default());
-            let pixels = start / image_len * outputs..(start + out.len()) / image_len * outputs;
-            let gradients = &gradients[pixels.start * channels..];
-            let visit = inlined!(|index: usize, taps: &[Tap]| pixel(taps, &gradients[index * channels..], start, out));
-            enter!(V, windows.for_each(pixels, visit))
-        }))
+        self.with_windows(out.len(), gradients.len(), |windows| {
+            dispatch!(V => pool::for_each_chunk(out, TASK_LEN.next_multiple_of(image_len), |start, out| {
+                out.fill(T::default());
+                let pixels = start / image_len * outputs..(start + out.len()) / image_len * outputs;
+                let gradients = &gradients[pixels.start * channels..];
+                let visit =
+                    inlined!(|index: usize, taps: &[Tap]| pixel(taps, &gradients[index * channels..], start, out));
+                enter!(V, windows.for_each(pixels, visit))
+            }))
+        })
     }
 }
 

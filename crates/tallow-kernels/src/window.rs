@@ -4,6 +4,10 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
+use crate::memory::Scratch;
+
 /// How a window moves along one axis: at output `o`, its tap `k` is on input
 /// `o * stride + k * dilation - padding`. Taps outside the input count for nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,13 +40,14 @@ impl Slide {
         let start = self.position(output, 0) as isize;
         let taps_before =
             |end: isize| ((end - start).max(0) as usize).div_ceil(self.dilation).min(self.kernel);
-        let taps = taps_before(0)..taps_before(self.input as isize);
-        Reach { first_input: self.position(output, taps.start), taps }
+        let (first_tap, end) = (taps_before(0), taps_before(self.input as isize));
+        Reach { first_input: self.position(output, first_tap), first_tap, taps: end - first_tap }
     }
 
     fn adaptive_reach(&self, output: usize) -> Reach {
         let first_input = output * self.input / self.output;
-        Reach { first_input, taps: 0..((output + 1) * self.input).div_ceil(self.output) - first_input }
+        let taps = ((output + 1) * self.input).div_ceil(self.output) - first_input;
+        Reach { first_input, first_tap: 0, taps }
     }
 }
 
@@ -75,13 +80,17 @@ pub(crate) fn lines(slides: &[Slide; 3], mut pixels: Range<usize>) -> impl Itera
 }
 
 /// The taps of one window that are on the input, along one axis.
+#[derive(Clone, Copy)]
+#[repr(C)]
 struct Reach {
-    taps: Range<usize>,
     first_input: usize,
+    first_tap: usize,
+    taps: usize,
 }
 
 /// One of a window's taps that is on the input.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Tap {
     /// Its number in the kernel.
     pub number: usize,
@@ -89,61 +98,90 @@ pub(crate) struct Tap {
     pub pixel: usize,
 }
 
+// SAFETY: it is `repr(C)` and all `usize`, so it has no padding and any bits are a value.
+unsafe impl Zeroable for Reach {}
+// SAFETY: as above.
+unsafe impl Pod for Reach {}
+// SAFETY: as above.
+unsafe impl Zeroable for Tap {}
+// SAFETY: as above.
+unsafe impl Pod for Tap {}
+
 /// Every window's taps, for kernels that visit them one by one.
-pub(crate) struct Windows {
+pub(crate) struct Windows<'a> {
     slides: [Slide; 3],
-    reaches: [Vec<Reach>; 3],
+    reaches: [&'a [Reach]; 3],
+    /// The most taps that a window has on each axis.
+    widest: [usize; 3],
 }
 
-impl Windows {
-    pub fn sliding(slides: [Slide; 3]) -> Windows {
-        Self::new(slides, Slide::reach)
+impl Windows<'_> {
+    /// Adaptive windows share the input evenly, and their slides' dilations must be 1.
+    pub fn with(slides: [Slide; 3], is_adaptive: bool, work: impl FnOnce(&Windows)) {
+        let mut scratch = Scratch::of::<Reach>(slides.iter().map(|slide| slide.output).sum());
+        work(&Windows::new(slides, is_adaptive, scratch.items()));
     }
 
-    /// Windows that share the input evenly. The slides' dilations must be 1.
-    pub fn adaptive(slides: [Slide; 3]) -> Windows {
-        Self::new(slides, Slide::adaptive_reach)
-    }
-
-    fn new(slides: [Slide; 3], reach: fn(&Slide, usize) -> Reach) -> Windows {
-        Windows {
-            slides,
-            reaches: slides.map(|slide| (0..slide.output).map(|at| reach(&slide, at)).collect()),
-        }
+    fn new(slides: [Slide; 3], is_adaptive: bool, mut space: &mut [Reach]) -> Windows<'_> {
+        let reach = if is_adaptive { Slide::adaptive_reach } else { Slide::reach };
+        let reaches = slides.map(|slide| {
+            let table = space.split_off_mut(..slide.output).expect("there is room for every axis");
+            table.iter_mut().enumerate().for_each(|(at, entry)| *entry = reach(&slide, at));
+            &*table
+        });
+        let widest = reaches.map(|table| table.iter().map(|reach| reach.taps).max().unwrap_or(0));
+        Windows { slides, reaches, widest }
     }
 
     /// Visits some of a batch's output pixels in order, each with its number among them and its taps.
     #[inline(always)]
     pub fn for_each(&self, pixels: Range<usize>, mut visit: impl FnMut(usize, &[Tap])) {
-        let [deep, down, across] = &self.slides;
-        let (mut rows, mut taps, mut done) = (Vec::new(), Vec::new(), 0);
-        for Line { image, place, columns } in lines(&self.slides, pixels) {
-            let (planes, heights) = (&self.reaches[0][place[0]], &self.reaches[1][place[1]]);
-            rows.clear();
-            for (step, plane_tap) in planes.taps.clone().enumerate() {
-                let plane = image * deep.input + planes.first_input + step * deep.dilation;
-                rows.extend(heights.taps.clone().enumerate().map(|(step, tap)| Tap {
-                    number: (plane_tap * down.kernel + tap) * across.kernel,
-                    pixel: (plane * down.input + heights.first_input + step * down.dilation) * across.input,
-                }));
-            }
+        let (across, most_rows) = (&self.slides[2], self.widest[0] * self.widest[1]);
+        let (mut scratch, mut done) = (Scratch::of::<Tap>(most_rows * (1 + self.widest[2])), 0);
+        let (rows, space) = scratch.items::<Tap>().split_at_mut(most_rows);
+        for line in lines(&self.slides, pixels) {
+            let rows = self.row_starts(&line, rows);
             // Away from the edges, a window is the one before it, moved along.
             let mut previous: Option<&Reach> = None;
-            for reach in &self.reaches[2][columns] {
-                if let Some(previous) = previous.filter(|previous| previous.taps == reach.taps) {
-                    let moved = reach.first_input.wrapping_sub(previous.first_input);
-                    taps.iter_mut().for_each(|tap: &mut Tap| tap.pixel += moved);
-                } else {
-                    taps.clear();
-                    for row in &rows {
-                        taps.extend(reach.taps.clone().enumerate().map(|(step, tap)| Tap {
-                            number: row.number + tap,
-                            pixel: row.pixel + reach.first_input + step * across.dilation,
-                        }));
+            for reach in &self.reaches[2][line.columns] {
+                let taps = &mut space[..rows.len() * reach.taps];
+                match previous.filter(|last| (last.first_tap, last.taps) == (reach.first_tap, reach.taps)) {
+                    Some(previous) => {
+                        let moved = reach.first_input.wrapping_sub(previous.first_input);
+                        taps.iter_mut().for_each(|tap| tap.pixel += moved);
                     }
+                    None => reach.spread(across.dilation, rows, taps),
                 }
-                visit(done, &taps);
+                visit(done, taps);
                 (previous, done) = (Some(reach), done + 1);
+            }
+        }
+    }
+
+    /// Where each row of the kernel, and the row of the input under it, start for a line's windows.
+    fn row_starts<'s>(&self, line: &Line, space: &'s mut [Tap]) -> &'s [Tap] {
+        let [deep, down, across] = &self.slides;
+        let (planes, heights) = (self.reaches[0][line.place[0]], self.reaches[1][line.place[1]]);
+        let rows = &mut space[..planes.taps * heights.taps];
+        for (step, rows) in rows.chunks_mut(heights.taps.max(1)).enumerate() {
+            let plane = line.image * deep.input + planes.first_input + step * deep.dilation;
+            let start = Tap { number: (planes.first_tap + step) * down.kernel, pixel: plane * down.input };
+            heights.spread(down.dilation, &[start], rows);
+        }
+        for row in &mut *rows {
+            *row = Tap { number: row.number * across.kernel, pixel: row.pixel * across.input };
+        }
+        rows
+    }
+}
+
+impl Reach {
+    /// Fills `taps` with those that follow each of `starts` along this axis.
+    fn spread(&self, dilation: usize, starts: &[Tap], taps: &mut [Tap]) {
+        for (start, taps) in starts.iter().zip(taps.chunks_mut(self.taps.max(1))) {
+            for (step, tap) in taps.iter_mut().enumerate() {
+                let pixel = start.pixel + self.first_input + step * dilation;
+                *tap = Tap { number: start.number + self.first_tap + step, pixel };
             }
         }
     }

@@ -29,6 +29,7 @@ pub(crate) enum Stage {
 
 pub(crate) type Epilogue = SmallVec<[Stage; 8]>;
 pub(crate) type Inputs = SmallVec<[Array; 3]>;
+pub(crate) type Outputs = SmallVec<[Array; 4]>;
 
 /// One call to a back end.
 pub(crate) struct Kernel<'a> {
@@ -43,7 +44,7 @@ pub(crate) trait Backend: Sync {
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array>;
 
     /// Computes a primitive with several outputs, or gives `None` to have its definition computed instead.
-    fn run_several(&self, _primitive: &Multi, _inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+    fn run_several(&self, _primitive: &Multi, _inputs: &mut Inputs) -> Option<Result<Outputs>> {
         None
     }
 

@@ -4,7 +4,7 @@ use tracing::span::EnteredSpan;
 
 use super::{Graph, Id, Op, Step};
 use crate::array::{Array, arena};
-use crate::backend::{Chain, Inputs, Kernel, Stage};
+use crate::backend::{Chain, Inputs, Kernel, Outputs, Stage};
 use crate::primitive::{Fused, Primitive};
 use crate::{Device, LayerPath, Result, Tensor};
 
@@ -168,7 +168,7 @@ impl Machine {
         &mut self,
         step: &Step,
         define: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
-    ) -> Result<Vec<Array>> {
+    ) -> Result<Outputs> {
         let inputs: Vec<_> =
             self.inputs.drain(..).map(|input| Tensor::computed(input, step.device)).collect();
         let outputs = step.origin.serve(|| define(&inputs))?;

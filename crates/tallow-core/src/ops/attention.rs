@@ -71,11 +71,7 @@ impl Tensor {
             }
             let dtype = self.dtype().promote(keys.dtype()).promote(values.dtype()).or_f32();
             let scores = self.sizes()?.with(3, keys.dim(2));
-            // A cache of halves is widened as it is read.
-            let stored = |x: &Tensor| {
-                if dtype == DType::F32 && x.dtype().is_half() { x.clone() } else { x.cast(dtype) }
-            };
-            let mut inputs = vec![self.cast(dtype), stored(keys), stored(values)];
+            let mut inputs = vec![self.cast(dtype), keys.readable_as(dtype), values.readable_as(dtype)];
             if let Some(mask) = &options.mask {
                 inputs.push(additive(mask, dtype.widened())?.broadcast_to(scores));
             }

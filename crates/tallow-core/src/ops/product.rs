@@ -25,10 +25,8 @@ impl Tensor {
             let (columns, rows) = (a[a.len() - 1], b[b.len().saturating_sub(2)]);
             ensure!(columns.equals(rows)?, Shape, "{a} by {b}: inner sizes {columns} and {rows} differ");
             let dtype = self.dtype().promote(other.dtype());
-            // A matrix of halves is widened as it is read, so that a model's weights stay half the size.
-            let stays_half = dtype == DType::F32 && other.dtype().is_half() && b.len() == 2;
-            let (left, right) =
-                (self.cast(dtype), if stays_half { other.clone() } else { other.cast(dtype) });
+            let left = self.cast(dtype);
+            let right = if b.len() == 2 { other.readable_as(dtype) } else { other.cast(dtype) };
             match (a.len(), b.len()) {
                 (1, 1) => Ok(product(&left.unsqueeze(0), &right.unsqueeze(1))?.reshape(())),
                 (1, _) => Ok(product(&left.unsqueeze(0), &right)?.squeeze(-2)),
@@ -36,6 +34,12 @@ impl Tensor {
                 _ => product(&left, &right),
             }
         })
+    }
+
+    /// A cast, unless the kernels can widen the elements as they read them. Weights and caches of a half
+    /// type so stay half the size.
+    pub(super) fn readable_as(&self, dtype: DType) -> Tensor {
+        if dtype == DType::F32 && self.dtype().is_half() { self.clone() } else { self.cast(dtype) }
     }
 }
 

@@ -4,7 +4,7 @@ use super::fused::row_max;
 use crate::array::Array;
 use crate::error::ensure;
 use crate::shape::Spec;
-use crate::{Dim, Result, Tensor, keep};
+use crate::{DType, Dim, Result, Tensor, keep};
 
 /// Takes queries, keys and values as `[batch, heads, positions, depth]`, then the optional inputs in order.
 /// Under `vmap` there are more batch axes, which need not merge and so are never copied.
@@ -47,14 +47,18 @@ impl Attention {
         Ok(Spec { shape, dtype: inputs[0].dtype })
     }
 
-    /// The segment boundaries among computed inputs, once they are seen to be sound.
-    pub fn boundaries(&self, inputs: &[Array]) -> Result<Option<Vec<usize>>> {
+    /// The segment boundaries among computed inputs as dense `u64`, once they are seen to be sound.
+    pub fn boundaries(&self, inputs: &[Array]) -> Result<Option<Array>> {
         let Some(segments) = self.segments(inputs) else { return Ok(None) };
-        let length = inputs[0].shape()[inputs[0].layout.rank() - 2];
-        let values: Vec<_> = (0..segments.count()).map(|index| segments.get(&[index]).int()).collect();
-        let spans_all = values.first() == Some(&0) && values.last() == Some(&(length as i128));
+        let length = inputs[0].shape()[inputs[0].layout.rank() - 2] as u64;
+        let boundaries = Array::build(DType::U64, segments.shape(), |out: &mut [u64]| {
+            // A negative one wraps around, and so is out of order.
+            out.iter_mut().enumerate().for_each(|(index, out)| *out = segments.get(&[index]).int() as u64);
+        })?;
+        let values = boundaries.as_dense::<u64>().unwrap_or_default();
+        let spans_all = values.first() == Some(&0) && values.last() == Some(&length);
         ensure!(spans_all && values.is_sorted(), Index, "segment boundaries must ascend from 0 to {length}");
-        Ok(Some(values.into_iter().map(|value| value as usize).collect()))
+        Ok(Some(boundaries))
     }
 
     pub(super) fn decompose(&self, inputs: &[Tensor]) -> Tensor {

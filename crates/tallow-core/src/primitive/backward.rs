@@ -1,6 +1,6 @@
 //! The fast backward pass of a fused primitive.
 
-use super::{Batch, Fused, MultiRules, Tangents};
+use super::{Batch, Fused, MultiRules, Rules, Tangents};
 use crate::shape::Spec;
 use crate::transform::flat;
 use crate::{Result, Tensor};
@@ -24,6 +24,17 @@ impl Backward {
     pub fn wants(&self, input: usize) -> bool {
         self.wanted >> input & 1 == 1
     }
+
+    /// The wanted cotangents. A rotation needs no kernel for them, since its transpose is the opposite one.
+    pub(super) fn apply(self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        match (self.of, inputs) {
+            (Fused::Rotate { .. }, &[_, cos, sin, _, cotangent]) if self.wanted == 1 => {
+                Ok(vec![Tensor::apply(self.of, &[cotangent, cos, &-sin])?])
+            }
+            (Fused::Rotate { .. }, _) => self.define(&inputs.iter().copied().cloned().collect::<Vec<_>>()),
+            _ => Tensor::apply_several(self, inputs),
+        }
+    }
 }
 
 impl MultiRules for Backward {
@@ -33,7 +44,7 @@ impl MultiRules for Backward {
             Fused::LogSoftmax => "log_softmax_backward",
             Fused::LayerNorm { .. } => "layer_norm_backward",
             Fused::RmsNorm { .. } => "rms_norm_backward",
-            Fused::Rotate { .. } => "rotate_backward",
+            Fused::Rotate { .. } => self.of.name(),
             Fused::Attention(_) => "attention_backward",
         }
     }

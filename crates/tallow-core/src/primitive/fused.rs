@@ -129,7 +129,7 @@ impl Rules for Fused {
         let (backward, residuals) = (Backward::new(*self, &at.wanted()), [at.inputs, at.outputs].concat());
         let transpose = move |cotangent: &[Option<Tensor>]| {
             let inputs: Vec<_> = residuals.iter().chain(cotangent.iter().flatten()).collect();
-            let mut results = Tensor::apply_several(backward, &inputs)?.into_iter();
+            let mut results = backward.apply(&inputs)?.into_iter();
             Ok((0..residuals.len() - 1)
                 .map(|input| backward.wants(input).then(|| results.next()).flatten())
                 .collect())

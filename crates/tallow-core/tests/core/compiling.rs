@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tallow::{
-    ConvOptions, DType, Dim, Error, ErrorKind, LayerPath, Tensor, Tree, compile, grad, jvp, keep, layer_span,
-    s, value_and_grad, vmap,
+    AttentionOptions, ConvOptions, DType, Dim, Error, ErrorKind, LayerPath, PoolOptions, Tensor, Tree,
+    compile, grad, jvp, keep, layer_span, s, value_and_grad, vmap,
 };
 
+use crate::processes::alone;
 use crate::support::allocations::allocated_by;
 use crate::support::recorder::spans;
 use crate::support::{assert_near, counting, difference, values};
@@ -182,6 +183,49 @@ fn a_replay_allocates_only_its_outputs_and_reuses_consumed_arguments() {
     assert!(deep.calls <= shallow.calls && deep.calls < 10, "{shallow:?} {deep:?}");
     // The new weights alone would take this much, had they not taken the place of the old.
     assert!(deep.bytes < 64 * 64 * 4, "{deep:?}");
+}
+
+/// Asserts that the loss and all its gradients allocate nothing but the node of their total.
+fn assert_only_the_result_is_allocated<const N: usize>(
+    shapes: [&[usize]; N],
+    loss: fn(&[Tensor; N]) -> Tensor,
+) {
+    let step = compile(move |weights: [Tensor; N]| {
+        let (loss, gradients) = value_and_grad(loss, &weights);
+        gradients.iter().fold(loss, |total, gradient| total + gradient.square().sum(..))
+    });
+    let weights = shapes.map(|shape| counting(shape).sin() / 8);
+    let call = || drop(step.call(weights.clone()).unwrap());
+    (0..4).for_each(|_| call());
+    assert_eq!(allocated_by(call).calls, 1);
+}
+
+#[test]
+fn training_a_cnn_or_a_transformer_allocates_only_the_result() {
+    // On one thread, which is the one that counts.
+    alone(&[("TALLOW_THREADS", "1")], || {
+        assert_only_the_result_is_allocated(
+            [&[4, 1, 12, 12], &[8, 1, 3, 3], &[8], &[8, 1, 3, 3], &[16, 4, 3, 3], &[64, 10]],
+            |[x, first, bias, depthwise, grouped, head]| {
+                let padded = ConvOptions::new().padding(1);
+                let x = x.conv2d(first, Some(bias), &padded).relu().max_pool2d(2, &PoolOptions::new());
+                let x = x.conv2d(depthwise, None, &padded.clone().groups(8));
+                let x = x.conv2d(grouped, None, &padded.groups(2).stride(2)).adaptive_avg_pool2d(2);
+                -x.flatten(1..).matmul(head).log_softmax(-1).mean(..)
+            },
+        );
+        assert_only_the_result_is_allocated(
+            [&[50, 32], &[32], &[32], &[32, 32]],
+            |[table, gain, bias, mixer]| {
+                let ids = (Tensor::arange(48) * 7 % 50).reshape([2, 24]);
+                let x = table.embedding(&ids, None).layer_norm(Some(gain), Some(bias), 1e-5);
+                let heads = x.matmul(mixer).reshape([2, 24, 4, 8]).transpose(1, 2);
+                let mixed = heads.attention(&heads, &heads, &AttentionOptions::new().causal(true));
+                let x = mixed.transpose(1, 2).flatten(2..).matmul(mixer).gelu() + x;
+                -x.matmul(&table.t()).log_softmax(-1).take_along_axis(&ids.unsqueeze(-1), -1).mean(..)
+            },
+        );
+    });
 }
 
 #[test]

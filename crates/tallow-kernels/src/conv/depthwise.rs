@@ -15,12 +15,13 @@ const TASK_LEN: usize = 4096;
 
 pub(super) fn multiply<V: Simd>(
     conv: &Conv,
+    windows: &Windows,
     x: &[f32],
     weight: Matrix,
     epilogue: &[Epilogue],
     out: &mut [f32],
 ) {
-    let (channels, windows) = (conv.groups, Windows::sliding(conv.slides));
+    let channels = conv.groups;
     let stride = channels.next_multiple_of(V::LANES);
     let mut scratch = Scratch::new(conv.taps() * stride);
     let weights = scratch.floats();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Conv;
-use crate::window::Windows;
+use crate::window::{Tap, Windows};
 
 impl Conv {
     /// [`forward`](Self::forward) for `f64`.
@@ -34,7 +34,7 @@ impl Conv {
     /// Visits each run of input channels with its weights, and the output element that they go into.
     fn for_each_term(&self, mut visit: impl FnMut(Range<usize>, Range<usize>, usize)) {
         let (channels, patch_len) = (self.output_channels(), self.patch_len());
-        Windows::sliding(self.slides).for_each(0..self.pixels(), |pixel, taps| {
+        let each_pixel = |pixel: usize, taps: &[Tap]| {
             for channel in 0..channels {
                 let first = channel / self.width * self.depth;
                 for tap in taps {
@@ -43,7 +43,8 @@ impl Conv {
                     visit(input..input + self.depth, weight..weight + self.depth, pixel * channels + channel);
                 }
             }
-        });
+        };
+        Windows::with(self.slides, false, |windows| windows.for_each(0..self.pixels(), each_pixel));
     }
 }
 

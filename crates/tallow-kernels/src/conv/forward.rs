@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::{Conv, depthwise};
 use crate::block::even_step;
-use crate::gemm::{Elements, Epilogue, Matrix, Packed, Rhs, apply_afterwards, gemm_with};
+use crate::gemm::{Elements, Epilogue, Matrix, Packed, Panels, Rhs, apply_afterwards, gemm_with};
 use crate::memory::Scratch;
 use crate::pool;
 use crate::simd::Simd;
+use crate::window::Windows;
 
 /// Elements in a band of patches or of results, which should stay in the second-level cache.
 const BAND_LEN: usize = 24 * 1024;
@@ -26,7 +29,7 @@ impl<'a> Weight<'a> {
     fn of_group(self, conv: &Conv, group: usize) -> Rhs<'a> {
         match self {
             Self::Plain(all) => Rhs::Plain(group_of(conv, all, group)),
-            Self::Packed(groups) => Rhs::Packed(&groups[group]),
+            Self::Packed(groups) => Rhs::Packed(groups[group].panels()),
         }
     }
 }
@@ -62,18 +65,32 @@ pub(super) fn multiply<V: Simd>(
                 out,
             );
         }
-        Weight::Plain(plain) if conv.is_depthwise() => {
-            depthwise::multiply::<V>(conv, x, plain, epilogue, out)
-        }
+        Weight::Plain(plain) if conv.is_depthwise() => Windows::with(conv.slides, false, |windows| {
+            depthwise::multiply::<V>(conv, windows, x, plain, epilogue, out)
+        }),
         // A single column is quicker as dot products, which need it plain.
         Weight::Plain(plain) if conv.width > 1 => {
-            by_bands::<V>(conv, x, Weight::Packed(&packed_groups(conv, plain)), epilogue, out);
+            let shape = [conv.patch_len(), conv.width];
+            let group_len = Panels::len::<V>(shape);
+            let mut scratch = Scratch::new(conv.groups * group_len);
+            for (group, to) in scratch.floats().chunks_exact_mut(group_len).enumerate() {
+                Panels::pack::<V>(group_of(conv, plain, group), to);
+            }
+            let all = &*scratch.floats();
+            let of_group = |group: usize| Rhs::Packed(Panels::new::<V>(&all[group * group_len..], shape));
+            by_bands::<V>(conv, x, &of_group, epilogue, out);
         }
-        _ => by_bands::<V>(conv, x, weight, epilogue, out),
+        _ => by_bands::<V>(conv, x, &|group| weight.of_group(conv, group), epilogue, out),
     }
 }
 
-fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Weight, epilogue: &[Epilogue], out: &mut [f32]) {
+fn by_bands<'a, V: Simd>(
+    conv: &Conv,
+    x: &[f32],
+    weight_of: &(dyn Fn(usize) -> Rhs<'a> + Sync),
+    epilogue: &[Epilogue],
+    out: &mut [f32],
+) {
     let (channels, width, stride) = (conv.output_channels(), conv.width, conv.patch_stride::<V>());
     let band_pixels =
         even_step(conv.pixels(), (BAND_LEN / stride.max(width)).max(LEAST_BAND_PIXELS), V::TILE_ROWS);
@@ -85,7 +102,7 @@ fn by_bands<V: Simd>(conv: &Conv, x: &[f32], weight: Weight, epilogue: &[Epilogu
             conv.gather::<V>(x, group, pixels.clone(), patches);
             let (data, rows, cols) = (Elements::F32(patches), pixels.len(), conv.patch_len());
             let patches = Matrix { data, offset: 0, rows, cols, row_stride: stride as isize, col_stride: 1 };
-            gemm_with::<V>(patches, weight.of_group(conv, group), epilogue, out);
+            gemm_with::<V>(patches, weight_of(group), epilogue, out);
         };
         if conv.groups == 1 {
             return product(0, epilogue, out);
@@ -115,10 +132,6 @@ pub(super) fn for_each_band(
 }
 
 /// The epilogue of some whole pixels' elements.
-pub(super) fn part_of<'a>(epilogue: &[Epilogue<'a>], elements: Range<usize>) -> Vec<Epilogue<'a>> {
-    let part = |step: &Epilogue<'a>| match *step {
-        Epilogue::Residual(residual) => Epilogue::Residual(&residual[elements.clone()]),
-        other => other,
-    };
-    epilogue.iter().map(part).collect()
+pub(super) fn part_of<'a>(epilogue: &[Epilogue<'a>], elements: Range<usize>) -> SmallVec<[Epilogue<'a>; 8]> {
+    epilogue.iter().map(|step| step.part(elements.clone())).collect()
 }

@@ -5,6 +5,7 @@
 
 use super::{Conv, forward};
 use crate::gemm::{Epilogue, Matrix, apply_afterwards};
+use crate::memory::Scratch;
 use crate::pool;
 use crate::simd::Simd;
 use crate::window::{Slide, lines, volume};
@@ -13,30 +14,36 @@ use crate::window::{Slide, lines, volume};
 const TASK_LEN: usize = 16 * 1024;
 
 /// One phase of one axis.
+#[derive(Clone, Copy)]
 struct Phase {
     first: usize,
-    /// The kernel's taps that reach it, last first.
-    taps: Vec<usize>,
+    /// The last of the kernel's taps that reach it, and the step back to each of the others.
+    last_tap: usize,
+    tap_step: usize,
     slide: Slide,
 }
 
-fn phases(slide: &Slide) -> Vec<Phase> {
-    let stride = slide.stride as isize;
-    let phase = |first: usize| {
+impl Phase {
+    fn new(slide: &Slide, first: usize) -> Phase {
+        let stride = slide.stride as isize;
         let distance = |tap: usize| first as isize + slide.padding - (tap * slide.dilation) as isize;
-        let taps: Vec<_> = (0..slide.kernel).rev().filter(|&tap| distance(tap) % stride == 0).collect();
-        let source = |index: usize| taps.get(index).map(|&tap| distance(tap) / stride);
+        let taps = (0..slide.kernel).rev().filter(|&tap| distance(tap) % stride == 0);
+        let (last, earlier) = (taps.clone().next(), taps.clone().nth(1));
+        let tap_step = last.zip(earlier).map_or(0, |(last, earlier)| last - earlier);
         let slide = Slide {
             input: slide.output,
-            kernel: taps.len(),
+            kernel: taps.count(),
             output: (slide.input - first).div_ceil(slide.stride),
             stride: 1,
-            dilation: source(1).zip(source(0)).map_or(1, |(second, first)| second.abs_diff(first)),
-            padding: -source(0).unwrap_or(0),
+            dilation: (tap_step * slide.dilation / slide.stride).max(1),
+            padding: last.map_or(0, |last| -distance(last) / stride),
         };
-        Phase { first, taps, slide }
-    };
-    (0..slide.stride.min(slide.input)).map(phase).collect()
+        Phase { first, last_tap: last.unwrap_or(0), tap_step, slide }
+    }
+
+    fn taps(self) -> impl Iterator<Item = usize> {
+        (0..self.slide.kernel).map(move |index| self.last_tap - index * self.tap_step)
+    }
 }
 
 pub(super) fn multiply<V: Simd>(
@@ -46,62 +53,51 @@ pub(super) fn multiply<V: Simd>(
     epilogue: &[Epilogue],
     out: &mut [f32],
 ) {
-    let compute = |phase: [&Phase; 3], epilogue: &[Epilogue], out: &mut [f32]| {
+    let counts = conv.slides.map(|slide| slide.stride.min(slide.input));
+    let phase = |index: usize| {
+        let firsts = [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
+        [0, 1, 2].map(|axis| Phase::new(&conv.slides[axis], firsts[axis]))
+    };
+    let compute = |phase: [Phase; 3], epilogue: &[Epilogue], out: &mut [f32]| {
         let plain =
             Conv { depth: conv.width, width: conv.depth, slides: phase.map(|axis| axis.slide), ..*conv };
-        let weight = weight_of(conv, weight, phase);
-        forward::multiply::<V>(
-            &plain,
-            y,
-            forward::Weight::Plain(Matrix::row_major(&weight, plain.patch_len(), conv.input_channels())),
-            epilogue,
-            out,
-        );
+        let mut rows = Scratch::new(plain.patch_len() * conv.input_channels());
+        gather_weight(conv, weight, phase, rows.floats());
+        let weight = Matrix::row_major(rows.floats(), plain.patch_len(), conv.input_channels());
+        forward::multiply::<V>(&plain, y, forward::Weight::Plain(weight), epilogue, out);
     };
-    let [deep, down, across] = conv.slides.each_ref().map(phases);
-    if let ([deep], [down], [across]) = (&deep[..], &down[..], &across[..]) {
-        return compute([deep, down, across], epilogue, out);
+    if counts == [1; 3] {
+        return compute(phase(0), epilogue, out);
     }
     // Only a residual depends on where a pixel is.
     let (early, late) =
         epilogue.split_at(epilogue.iter().take_while(|step| !matches!(step, Epilogue::Residual(_))).count());
-    let mut results = Vec::new();
-    for deep in &deep {
-        for down in &down {
-            for across in &across {
-                let phase = [deep, down, across];
-                let pixels = conv.batch * volume(&phase.map(|axis| axis.slide), |slide| slide.output);
-                results.resize(pixels * conv.input_channels(), 0.0);
-                compute(phase, early, &mut results);
-                interleave(conv, phase, &results, out);
-            }
-        }
+    for phase in (0..counts.iter().product()).map(phase) {
+        let pixels = conv.batch * volume(&phase.map(|axis| axis.slide), |slide| slide.output);
+        let mut results = Scratch::new(pixels * conv.input_channels());
+        compute(phase, early, results.floats());
+        interleave(conv, phase, results.floats(), out);
     }
     apply_afterwards::<V>(late, conv.input_channels(), out);
 }
 
-/// A phase's weight, as `[its taps.., width, groups * depth]`.
-fn weight_of(conv: &Conv, weight: &[f32], [deep, down, across]: [&Phase; 3]) -> Vec<f32> {
-    let mut rows = Vec::new();
-    for (plane, height) in
-        deep.taps.iter().flat_map(|plane| down.taps.iter().map(move |height| (plane, height)))
-    {
-        for column in &across.taps {
+/// Writes a phase's weight, as `[its taps.., width, groups * depth]`.
+fn gather_weight(conv: &Conv, weight: &[f32], [deep, down, across]: [Phase; 3], to: &mut [f32]) {
+    let mut runs = to.chunks_exact_mut(conv.depth);
+    for (plane, height) in deep.taps().flat_map(|plane| down.taps().map(move |height| (plane, height))) {
+        for column in across.taps() {
             let tap = (plane * conv.slides[1].kernel + height) * conv.slides[2].kernel + column;
-            for channel in
-                (0..conv.width).flat_map(|first| (first..conv.output_channels()).step_by(conv.width))
-            {
-                rows.extend_from_slice(
-                    &weight[channel * conv.patch_len() + tap * conv.depth..][..conv.depth],
-                );
+            let channels =
+                (0..conv.width).flat_map(|first| (first..conv.output_channels()).step_by(conv.width));
+            for (channel, run) in channels.zip(&mut runs) {
+                run.copy_from_slice(&weight[channel * conv.patch_len() + tap * conv.depth..][..conv.depth]);
             }
         }
     }
-    rows
 }
 
 /// Puts a phase's pixels in their places in the whole.
-fn interleave(conv: &Conv, phase: [&Phase; 3], results: &[f32], out: &mut [f32]) {
+fn interleave(conv: &Conv, phase: [Phase; 3], results: &[f32], out: &mut [f32]) {
     let (slides, channels, [deep, down, across]) =
         (phase.map(|axis| axis.slide), conv.input_channels(), conv.slides);
     let (pixels, image_len) = (volume(&slides, |slide| slide.output), out.len() / conv.batch);

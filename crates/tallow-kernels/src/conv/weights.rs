@@ -9,11 +9,12 @@ use crate::window::Windows;
 pub(super) fn gradient<V: Simd>(conv: &Conv, x: &[f32], y: &[f32], out: &mut [f32]) {
     let (pixels, len, channels) = (conv.pixels(), out.len(), conv.output_channels());
     if conv.is_depthwise() {
-        let windows = Windows::sliding(conv.slides);
-        return in_shares(pixels, 1, out, |_, share, matrix| {
-            // SAFETY: a share's matrix is `len` long, and its one block has all of it.
-            let sums = unsafe { std::slice::from_raw_parts_mut(matrix, len) };
-            depthwise::gradient::<V>(&windows, channels, x, y, share, sums);
+        return Windows::with(conv.slides, false, |windows| {
+            in_shares(pixels, 1, out, |_, share, matrix| {
+                // SAFETY: a share's matrix is `len` long, and its one block has all of it.
+                let sums = unsafe { std::slice::from_raw_parts_mut(matrix, len) };
+                depthwise::gradient::<V>(windows, channels, x, y, share, sums);
+            })
         });
     }
     let (runs, y) = (conv.width.div_ceil(TASK_COLS), Block::row_major(y, [pixels, channels], channels));

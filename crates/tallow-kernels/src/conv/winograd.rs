@@ -132,7 +132,7 @@ fn through_points<V: Simd>(conv: &Conv, x: &[f32], weight: &[Packed], tiles: Ran
             let row_stride = inputs.row_len as isize;
             let a = Matrix { data, offset: 0, rows: count, cols: conv.depth, row_stride, col_stride: 1 };
             let out = std::slice::from_raw_parts_mut(products.at(point, 0, 0), count * conv.width);
-            gemm_with::<V>(a, Rhs::Packed(&weight[point]), &[], out);
+            gemm_with::<V>(a, Rhs::Packed(weight[point].panels()), &[], out);
         });
         pool::for_each(count, &|row| {
             enter!(V, interpolate_tile::<V>(conv, &products, row, tiles.start + row, output))

@@ -30,7 +30,7 @@ const TASKS_PER_THREAD: usize = 48;
 
 /// Where a pass finds its panels.
 #[derive(Clone, Copy)]
-enum Panels<'a> {
+enum Supply<'a> {
     /// Laid out already: the pass's first panel is at `offset`, and the others follow `stride` apart.
     Ready { data: Elements<'a>, offset: usize, stride: usize },
     /// Packed one at a time, just before their only use.
@@ -40,7 +40,7 @@ enum Panels<'a> {
 /// Some of the depth, for some of the columns, for all rows.
 struct Pass<'a> {
     a: Matrix<'a>,
-    panels: Panels<'a>,
+    panels: Supply<'a>,
     depth: Range<usize>,
     cols: Range<usize>,
     band_rows: usize,
@@ -64,7 +64,7 @@ pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogu
             let panels = match b {
                 Rhs::Packed(b) => {
                     let offset = cols.start * k + depth.start * width;
-                    Panels::Ready { data: b.panels::<V>(), offset, stride: k * width }
+                    Supply::Ready { data: b.data::<V>(), offset, stride: k * width }
                 }
                 Rhs::Plain(b) if is_reread => {
                     scratch = Scratch::new(pass_depth * slab_cols);
@@ -73,9 +73,9 @@ pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogu
                     with_block!(b, b => unsafe {
                         pack_panels::<V, _, f32>(b.slice(depth.clone(), cols.clone()), slab.as_mut_ptr())
                     });
-                    Panels::Ready { data: Elements::F32(slab), offset: 0, stride: depth.len() * width }
+                    Supply::Ready { data: Elements::F32(slab), offset: 0, stride: depth.len() * width }
                 }
-                Rhs::Plain(b) => Panels::OnDemand(b),
+                Rhs::Plain(b) => Supply::OnDemand(b),
             };
             let (start, epilogue) =
                 (Shared::new(out.as_mut_ptr()), if depth.end == k { epilogue } else { &[] });
@@ -97,10 +97,10 @@ impl Pass<'_> {
         // With few panels, only thinner bands can occupy every thread.
         let least_bands = (4 * pool::threads()).div_ceil(panels);
         let band_rows = match self.panels {
-            Panels::Ready { .. } => {
+            Supply::Ready { .. } => {
                 self.band_rows.min(m.div_ceil(least_bands).next_multiple_of(V::TILE_ROWS))
             }
-            Panels::OnDemand(_) => self.band_rows,
+            Supply::OnDemand(_) => self.band_rows,
         };
         let bands = m.div_ceil(band_rows);
         // Each task copies a band that cannot be read in place, so then there are fewer of them.
@@ -132,7 +132,7 @@ impl Pass<'_> {
             Strip { band, first_row: rows.start, cols, output: &self.output }
         };
         match self.panels {
-            Panels::Ready { data, offset, stride } => {
+            Supply::Ready { data, offset, stride } => {
                 for panel in panels {
                     let start = offset + panel * stride;
                     match data {
@@ -142,7 +142,7 @@ impl Pass<'_> {
                     }
                 }
             }
-            Panels::OnDemand(b) => with_block!(b, b => {
+            Supply::OnDemand(b) => with_block!(b, b => {
                 let width = Pair::<V>::LANES;
                 let mut scratch = Scratch::new(self.depth.len() * width);
                 for strip in panels.map(strip) {

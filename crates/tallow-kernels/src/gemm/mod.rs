@@ -17,7 +17,7 @@ use std::ops::Range;
 pub use deep::Deep;
 pub use double::gemm_f64;
 use half::{bf16, f16};
-pub use packed::Packed;
+pub use packed::{Packed, Panels};
 
 use crate::block::Block;
 use crate::map::{Source, Unary, transform, unary_with};
@@ -67,7 +67,7 @@ pub enum Rhs<'a> {
     /// A matrix as it is stored.
     Plain(Matrix<'a>),
     /// A matrix laid out beforehand, which pays when it is used again.
-    Packed(&'a Packed),
+    Packed(Panels<'a>),
 }
 
 /// A step applied to the product while it is in cache, with the same result as [`map`](crate::map) gives.
@@ -79,6 +79,16 @@ pub enum Epilogue<'a> {
     Activation(Unary),
     /// Adds a row-major `[m, n]` matrix.
     Residual(&'a [f32]),
+}
+
+impl Epilogue<'_> {
+    /// The same step for some whole rows of the result, given as a range of its elements.
+    pub fn part(self, elements: Range<usize>) -> Self {
+        match self {
+            Self::Residual(all) => Self::Residual(&all[elements]),
+            other => other,
+        }
+    }
 }
 
 /// Evaluates an expression with `$block` as a matrix's [`Block`], whatever its type.
@@ -139,7 +149,7 @@ pub fn gemm(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
 pub(crate) fn gemm_with<V: Simd>(a: Matrix, b: Rhs, epilogue: &[Epilogue], out: &mut [f32]) {
     let [k, n] = match b {
         Rhs::Plain(b) => [b.rows, b.cols],
-        Rhs::Packed(b) => [b.rows(), b.cols()],
+        Rhs::Packed(b) => b.shape(),
     };
     check(a, [k, n], epilogue, out.len());
     match b {

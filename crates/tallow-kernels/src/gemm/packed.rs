@@ -1,7 +1,5 @@
 //! Right-hand sides laid out as panels.
 
-use half::{bf16, f16};
-
 use super::{Elements, Matrix, with_block};
 use crate::block::{Block, Rows, step, steps};
 use crate::memory::{Buffer, Shared};
@@ -38,33 +36,56 @@ impl Packed {
         Packed { buffer, rows, cols, width, kind }
     }
 
-    /// `k`.
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
+    /// The matrix as a product takes it.
+    pub fn panels(&self) -> Panels<'_> {
+        use std::slice::from_raw_parts;
 
-    /// `n`.
-    pub fn cols(&self) -> usize {
-        self.cols
-    }
-
-    pub(super) fn panels<V: Simd>(&self) -> Elements<'_> {
-        assert_eq!(self.width, Pair::<V>::LANES, "the matrix was packed for another instruction set");
         let len = self.rows * self.cols.next_multiple_of(self.width);
         // SAFETY: `from_block` wrote this many elements of this type.
-        unsafe {
+        let data = unsafe {
             match self.kind {
-                Elements::F32(_) => {
-                    Elements::F32(std::slice::from_raw_parts(self.buffer.start::<f32>(), len))
-                }
-                Elements::F16(_) => {
-                    Elements::F16(std::slice::from_raw_parts(self.buffer.start::<f16>(), len))
-                }
-                Elements::BF16(_) => {
-                    Elements::BF16(std::slice::from_raw_parts(self.buffer.start::<bf16>(), len))
-                }
+                Elements::F32(_) => Elements::F32(from_raw_parts(self.buffer.start(), len)),
+                Elements::F16(_) => Elements::F16(from_raw_parts(self.buffer.start(), len)),
+                Elements::BF16(_) => Elements::BF16(from_raw_parts(self.buffer.start(), len)),
             }
-        }
+        };
+        Panels { data, shape: [self.rows, self.cols], width: self.width }
+    }
+}
+
+/// A view of a packed matrix.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    data: Elements<'a>,
+    shape: [usize; 2],
+    width: usize,
+}
+
+impl<'a> Panels<'a> {
+    /// How many elements a matrix of this shape has once it is packed.
+    pub(crate) fn len<V: Simd>([rows, cols]: [usize; 2]) -> usize {
+        rows * cols.next_multiple_of(Pair::<V>::LANES)
+    }
+
+    /// Packs `b` as `f32` into memory of the caller's.
+    pub(crate) fn pack<V: Simd>(b: Matrix, to: &mut [f32]) {
+        let to = &mut to[..Self::len::<V>([b.rows, b.cols])];
+        // SAFETY: `to` was just cut to the length of all the panels.
+        with_block!(b, b => unsafe { pack_panels::<V, _, f32>(b, to.as_mut_ptr()) });
+    }
+
+    /// What [`pack`](Self::pack) wrote.
+    pub(crate) fn new<V: Simd>(data: &'a [f32], shape: [usize; 2]) -> Self {
+        Panels { data: Elements::F32(&data[..Self::len::<V>(shape)]), shape, width: Pair::<V>::LANES }
+    }
+
+    pub(super) fn shape(self) -> [usize; 2] {
+        self.shape
+    }
+
+    pub(super) fn data<V: Simd>(self) -> Elements<'a> {
+        assert_eq!(self.width, Pair::<V>::LANES, "the matrix was packed for another instruction set");
+        self.data
     }
 }
 

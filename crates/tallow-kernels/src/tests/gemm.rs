@@ -48,7 +48,7 @@ fn check(random: &mut Random, a: Matrix, b: Matrix) {
     let epilogue = [Epilogue::Bias(&bias), Epilogue::Activation(activation), Epilogue::Residual(&residual)];
     on_each_isa(|| {
         let packed = Packed::new(b);
-        let results = [Rhs::Plain(b), Rhs::Packed(&packed)].map(|b| {
+        let results = [Rhs::Plain(b), Rhs::Packed(packed.panels())].map(|b| {
             let bare = product(a, b, n, &[]);
             assert_close(&bare, &expected, 2e-7 * (k + 4) as f64, &case);
             let mut stepwise = bare.clone();

@@ -1,6 +1,6 @@
 //! The fused primitives' kernels. They work in `f32`, so half types are widened on the way in.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use tallow_kernels::attention::{self, Gradients, Strided};
 use tallow_kernels::rows;
 
@@ -10,7 +10,7 @@ use super::elementwise::cast;
 use super::matmul::elements;
 use super::rotate::rotate;
 use crate::array::{Array, Layout};
-use crate::backend::Inputs;
+use crate::backend::{Inputs, Outputs};
 use crate::primitive::{Attention, Backward, Fused};
 use crate::shape::PerAxis;
 use crate::{DType, Result};
@@ -33,7 +33,7 @@ pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
 }
 
 /// The backward pass by a kernel of its own, where there is one.
-pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Result<Outputs>> {
     let has_kernel = inputs[0].dtype.widened() == DType::F32 && !matches!(backward.of, Fused::Rotate { .. });
     if !has_kernel || inputs.iter().any(|input| input.count() == 0) {
         return None;
@@ -43,7 +43,7 @@ pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Resul
         Fused::Attention(options) => attend_backward(&options, inputs, cotangent, backward.wants(3)),
         fused => rows_backward(fused, inputs, output, cotangent),
     };
-    let wanted = |all: Vec<Array>| {
+    let wanted = |all: Outputs| {
         let wanted = all.into_iter().enumerate().filter(|&(input, _)| backward.wants(input));
         wanted.map(|(input, cotangent)| cast(cotangent, inputs[input].dtype)).collect()
     };
@@ -71,7 +71,7 @@ fn by_rows(
 }
 
 /// The cotangents of all of a row kernel's inputs.
-fn rows_backward(fused: Fused, inputs: &[Array], output: Array, cotangent: Array) -> Result<Vec<Array>> {
+fn rows_backward(fused: Fused, inputs: &[Array], output: Array, cotangent: Array) -> Result<Outputs> {
     let mut result = writable(cast(cotangent, DType::F32)?)?;
     let width = result.shape()[result.layout.rank() - 1];
     let out = result.elements_mut();
@@ -79,7 +79,7 @@ fn rows_backward(fused: Fused, inputs: &[Array], output: Array, cotangent: Array
         let kernel =
             if fused == Fused::Softmax { rows::softmax_backward } else { rows::log_softmax_backward };
         kernel(dense(output)?.as_dense().unwrap_or_default(), width, out);
-        return Ok(vec![result]);
+        return Ok(smallvec![result]);
     };
     let (x, weight, count) = (dense(inputs[0].clone())?, dense(inputs[1].clone())?, inputs.len() - 1);
     let [x, weight] = [&x, &weight].map(|dense| dense.as_dense().unwrap_or_default());
@@ -107,10 +107,10 @@ fn attend_backward(
     inputs: &[Array],
     cotangent: Array,
     wants_bias: bool,
-) -> Result<Vec<Array>> {
+) -> Result<Outputs> {
     let heads = Heads::new(options, inputs, Some(cotangent))?;
     let like = |x: &Array| Array::build(DType::F32, &[x.count()], |_: &mut [f32]| ());
-    let mut results = inputs[..3 + usize::from(wants_bias)].iter().map(like).collect::<Result<Vec<_>>>()?;
+    let mut results = inputs[..3 + usize::from(wants_bias)].iter().map(like).collect::<Result<Outputs>>()?;
     for part in 0..heads.parts() {
         let mut outs = results.iter_mut().map(|result| {
             let len = result.count() / heads.parts();
@@ -144,7 +144,7 @@ struct Heads<'a> {
     options: &'a Attention,
     /// The queries, keys, values, any bias and any cotangent.
     arrays: SmallVec<[Array; 5]>,
-    boundaries: Option<Vec<usize>>,
+    boundaries: Option<Array>,
 }
 
 impl<'a> Heads<'a> {
@@ -200,7 +200,7 @@ impl<'a> Heads<'a> {
             bias: self.options.has_bias.then(|| self.view(3, part)),
             scale: self.options.scale as f32,
             causal: self.options.causal,
-            segments: self.boundaries.as_deref(),
+            segments: self.boundaries.as_ref().and_then(Array::as_dense),
         }
     }
 }

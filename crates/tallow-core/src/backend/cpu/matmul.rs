@@ -1,7 +1,5 @@
 //! Matrix products.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 use tallow_kernels::gemm::{self, Deep, Elements, Epilogue, Matrix, Packed, Rhs};
 use tallow_kernels::pool;
@@ -32,14 +30,6 @@ impl Prepared {
             Self::Bias(bias) => Epilogue::Bias(bias.as_dense().unwrap_or_default()),
             Self::Residual(all) => Epilogue::Residual(all.as_dense().unwrap_or_default()),
             Self::Activation(function) => Epilogue::Activation(*function),
-        }
-    }
-
-    /// The same for some whole rows of the result.
-    fn step(&self, elements: Range<usize>) -> Epilogue<'_> {
-        match self.whole() {
-            Epilogue::Residual(all) => Epilogue::Residual(&all[elements]),
-            other => other,
         }
     }
 }
@@ -119,15 +109,16 @@ fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) ->
     let packed = (b.layout.rank() == 2 && k > 0 && Deep::new(first_a, first_b).is_none())
         .then(|| b.buffer.packed(&b.layout, m >= ROWS_THAT_PACK, || Packed::new(first_b)))
         .flatten();
+    let panels = packed.as_deref().map(Packed::panels);
     let [a_batch, b_batch] = [a, b].map(|x| x.layout.select(0..x.layout.rank() - 2));
     let product = |index: usize, out: &mut [f32]| {
-        let epilogue = stages.iter().map(|stage| stage.step(index * m * n..(index + 1) * m * n));
+        let epilogue = stages.iter().map(|stage| stage.whole().part(index * m * n..(index + 1) * m * n));
         let epilogue: SmallVec<[_; 4]> = epilogue.collect();
         let a = Matrix { offset: a_batch.offset_at(index), ..first_a };
         let b = Matrix { offset: b_batch.offset_at(index), ..first_b };
         match Deep::new(a, b) {
             Some(deep) => deep.multiply(&epilogue, out),
-            None => gemm::gemm(a, packed.as_deref().map_or(Rhs::Plain(b), Rhs::Packed), &epilogue, out),
+            None => gemm::gemm(a, panels.map_or(Rhs::Plain(b), Rhs::Packed), &epilogue, out),
         }
     };
     Array::build(DType::F32, shape, |out| for_each_product(out, (m, k, n), product))

@@ -19,7 +19,7 @@ mod spatial;
 use tallow_kernels::pool;
 
 use super::reference::Reference;
-use super::{Backend, Inputs, Kernel, Stage};
+use super::{Backend, Inputs, Kernel, Outputs, Stage};
 use crate::array::Array;
 use crate::primitive::{Fused, Identity, Multi, Primitive, Source, View};
 use crate::{DType, Result};
@@ -65,7 +65,7 @@ impl Backend for Cpu {
         }
     }
 
-    fn run_several(&self, primitive: &Multi, inputs: &mut Inputs) -> Option<Result<Vec<Array>>> {
+    fn run_several(&self, primitive: &Multi, inputs: &mut Inputs) -> Option<Result<Outputs>> {
         match primitive {
             Multi::Backward(backward) => fused::backward(backward, inputs),
             _ => None,

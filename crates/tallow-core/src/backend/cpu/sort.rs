@@ -1,5 +1,7 @@
 //! Sorting and searching, on integer keys that have the order of the elements.
 
+use tallow_kernels::with_scratch;
+
 use super::lanes::{BLOCK, Reader};
 use super::split;
 use crate::array::Array;
@@ -53,19 +55,20 @@ pub(super) fn argsort(sort: ArgSort, x: &Array, shape: &[usize]) -> Result<Array
     let flip = if sort.descending { u64::MAX } else { 0 };
     Array::build(DType::I64, shape, |out: &mut [i64]| {
         split(out, count, width * COST, |first_row, out| {
-            let mut entries = Vec::new();
-            for (row, out) in (first_row..).zip(out.chunks_mut(count)) {
-                // With its position below it no two keys tie, so the fast, unstable algorithms are stable.
-                let key = row_of(&keys, row);
-                entries.clear();
-                entries
-                    .extend((0..width).map(|column| u128::from(key(column) ^ flip) << 64 | column as u128));
-                if count < width {
-                    entries.select_nth_unstable(count);
+            with_scratch(width, |entries: &mut [u128]| {
+                for (row, out) in (first_row..).zip(out.chunks_mut(count)) {
+                    // With its position below it no two keys tie, so the fast, unstable algorithms are stable.
+                    let key = row_of(&keys, row);
+                    for (column, entry) in entries.iter_mut().enumerate() {
+                        *entry = u128::from(key(column) ^ flip) << 64 | column as u128;
+                    }
+                    if count < width {
+                        entries.select_nth_unstable(count);
+                    }
+                    entries[..count].sort_unstable();
+                    out.iter_mut().zip(&*entries).for_each(|(out, &entry)| *out = entry as i64);
                 }
-                entries[..count].sort_unstable();
-                out.iter_mut().zip(&entries).for_each(|(out, &entry)| *out = entry as i64);
-            }
+            })
         });
     })
 }

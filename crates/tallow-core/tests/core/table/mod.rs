@@ -1,6 +1,7 @@
 //! The op table. An op is one row here and one in `scripts/fixtures/ops`, which makes its inputs and its
 //! expected values with PyTorch. Every check in `checks`, `derivatives` and `batching` then runs on it.
 
+mod allocation;
 mod batching;
 mod checks;
 mod compiled;

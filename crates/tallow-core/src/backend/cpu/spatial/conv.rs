@@ -11,6 +11,7 @@ use crate::backend::cpu::elementwise::cast;
 use crate::backend::cpu::matmul::{Prepared, prepare};
 use crate::backend::{Inputs, Kernel, Stage};
 use crate::primitive::spatial::{Conv, Role};
+use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 /// The inputs are the primitive's, then one for each of the epilogue's additions.
@@ -30,7 +31,7 @@ pub(super) fn run(primitive: &Conv, kernel: &Kernel, inputs: &mut Inputs) -> Res
     let (a, b, rank) = (elements(&a), elements(&b), shape.len());
     if gives == Role::Weight {
         assert!(kernel.epilogue.is_empty(), "only images take an epilogue");
-        let stored: Vec<_> = shape[2..].iter().chain([&shape[1], &shape[0]]).copied().collect();
+        let stored: PerAxis<_> = shape[2..].iter().chain([&shape[1], &shape[0]]).copied().collect();
         let gradient = Array::build(DType::F32, &stored, |out| problem.weight_gradient(a, b, out))?;
         // In the weight's own order, so that an optimizer reads both straight through.
         return dense_copy(

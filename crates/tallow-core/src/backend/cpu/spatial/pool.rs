@@ -4,13 +4,14 @@ use tallow_kernels::pooling::{self, Real};
 
 use super::{build_images, channels_last, elements, resolved};
 use crate::array::Array;
+use crate::backend::Inputs;
 use crate::primitive::spatial::{Pool, Pooling};
 use crate::{DType, Result};
 
 pub(super) fn run(pool: &Pool, shape: &[usize], inputs: &[Array]) -> Result<Array> {
     let (batch, channels, slides) = (shape[0], shape[1], resolved(&pool.slides)?);
     let problem = pooling::Pooling { batch, channels, slides, is_adaptive: pool.is_adaptive };
-    let inputs = inputs.iter().map(channels_last).collect::<Result<Vec<_>>>()?;
+    let inputs = inputs.iter().map(channels_last).collect::<Result<Inputs>>()?;
     match inputs[0].dtype {
         DType::F64 => run_as::<f64>(&problem, pool.pooling, shape, &inputs),
         _ => run_as::<f32>(&problem, pool.pooling, shape, &inputs),
