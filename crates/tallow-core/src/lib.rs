@@ -61,6 +61,7 @@ pub mod api {
     pub use crate::tree::Tree;
     pub use half::{bf16, f16};
     pub use tallow_derive::Tree;
+    pub use tallow_kernels::pool::threads;
     pub use tallow_kernels::quant::QType;
 }
 

@@ -16,6 +16,9 @@ pub(super) struct Block {
     up: Named<Linear>,
     #[tree(static)]
     activation: Activation,
+    /// Whether `up` is twice as wide, and its activated first half multiplies its second.
+    #[tree(static)]
+    is_gated: bool,
     #[tree(flatten)]
     down: Named<Linear>,
     #[tree(flatten)]
@@ -26,8 +29,10 @@ pub(super) struct Block {
 impl Block {
     pub fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
         let (hidden, inner) = (config.hidden_size(), config.fields.intermediate_size);
+        let is_gated = config.gate().is_some();
         let [attention_norm, up, down, output_norm] = match config.family {
-            Family::Bert | Family::Roberta => {
+            _ if is_gated => ["attention.output.LayerNorm", "mlp.gated_layers", "mlp.wo", "mlp.layernorm"],
+            Family::Bert | Family::Jina | Family::Roberta => {
                 ["attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"]
             }
             Family::MpNet => {
@@ -39,8 +44,12 @@ impl Block {
         Ok(Self {
             attention: SelfAttention::new(config, &w.at("attention"))?,
             attention_norm: Named::load(w, attention_norm, norm)?,
-            up: Named::load(w, up, |w| Linear::new(hidden, inner, w))?,
-            activation: config.fields.hidden_act.unwrap_or(Activation::Gelu),
+            up: Named::load(w, up, |w| match is_gated {
+                true => Linear::without_bias(hidden, inner.saturating_mul(2), w),
+                false => Linear::new(hidden, inner, w),
+            })?,
+            activation: config.gate().or(config.fields.hidden_act).unwrap_or(Activation::Gelu),
+            is_gated,
             down: Named::load(w, down, |w| Linear::new(inner, hidden, w))?,
             output_norm: Named::load(w, output_norm, norm)?,
             path: w.path().clone(),
@@ -50,7 +59,12 @@ impl Block {
     pub fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
         let _span = layer_span!("block", &self.path);
         let x = self.attention_norm.forward(&(self.attention.forward(x, options) + x));
-        let inner = self.activation.apply(&self.up.forward(&x));
+        let inner = if self.is_gated {
+            let [gate, value] = self.up.forward(&x).chunk(-1);
+            self.activation.apply(&gate) * value
+        } else {
+            self.activation.apply(&self.up.forward(&x))
+        };
         self.output_norm.forward(&(self.down.forward(&inner) + &x))
     }
 }
@@ -73,7 +87,9 @@ struct SelfAttention {
 impl SelfAttention {
     fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
         let names = match config.family {
-            Family::Bert | Family::Roberta => ["self.query", "self.key", "self.value", "output.dense"],
+            Family::Bert | Family::Jina | Family::Roberta => {
+                ["self.query", "self.key", "self.value", "output.dense"]
+            }
             Family::MpNet => ["attn.q", "attn.k", "attn.v", "attn.o"],
             Family::DistilBert => ["q_lin", "k_lin", "v_lin", "out_lin"],
         };

@@ -17,6 +17,17 @@ pub(crate) enum Family {
     DistilBert,
     Roberta,
     MpNet,
+    /// BERT with ALiBi in place of a table of positions.
+    Jina,
+}
+
+/// JinaBERT's kinds of feed-forward net.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum FeedForwardType {
+    Original,
+    Geglu,
+    Reglu,
 }
 
 /// The architecture and sizes of an [`Encoder`](crate::Encoder).
@@ -46,6 +57,7 @@ pub(crate) struct Fields {
     pad_token_id: Option<u32>,
     pub relative_attention_num_buckets: Option<usize>,
     position_embedding_type: Option<String>,
+    feed_forward_type: Option<FeedForwardType>,
     is_decoder: Option<bool>,
 
     architectures: Option<Vec<String>>,
@@ -68,7 +80,7 @@ impl EncoderConfig {
     /// The encoder's part of a checkpoint's `weights`, which a task's head pushes under a prefix.
     pub fn encoder_weights(&self, weights: &Weights) -> Weights {
         let prefixed = weights.at(match self.family {
-            Family::Bert => "bert",
+            Family::Bert | Family::Jina => "bert",
             Family::DistilBert => "distilbert",
             Family::Roberta => "roberta",
             Family::MpNet => "mpnet",
@@ -94,9 +106,13 @@ impl EncoderConfig {
             }
         };
         let fields: Fields = json::parse(file)?;
-        if let Some(kind) = fields.position_embedding_type.as_ref().filter(|kind| *kind != "absolute") {
-            return Err(unsupported(name, format!("position_embedding_type `{kind}` isn't supported")));
-        }
+        let family = match fields.position_embedding_type.as_deref() {
+            None | Some("absolute") => family,
+            Some("alibi") if family == Family::Bert => Family::Jina,
+            Some(kind) => {
+                return Err(unsupported(name, format!("position_embedding_type `{kind}` isn't supported")));
+            }
+        };
         if fields.is_decoder == Some(true) {
             return Err(unsupported(name, "the model is a decoder, not an encoder"));
         }
@@ -114,9 +130,18 @@ impl EncoderConfig {
         self.fields.layer_norm_eps.filter(|_| self.family != Family::DistilBert).unwrap_or(1e-12)
     }
 
+    /// The activation of the gate, if the feed-forward nets have one.
+    pub(crate) fn gate(&self) -> Option<Activation> {
+        match self.fields.feed_forward_type.filter(|_| self.family == Family::Jina)? {
+            FeedForwardType::Original => None,
+            FeedForwardType::Geglu => Some(Activation::Gelu),
+            FeedForwardType::Reglu => Some(Activation::Relu),
+        }
+    }
+
     pub(crate) fn token_types(&self) -> usize {
         match self.family {
-            Family::Bert | Family::Roberta => self.fields.type_vocab_size.unwrap_or(2),
+            Family::Bert | Family::Jina | Family::Roberta => self.fields.type_vocab_size.unwrap_or(2),
             Family::DistilBert | Family::MpNet => 0,
         }
     }
@@ -124,7 +149,7 @@ impl EncoderConfig {
     /// The padding token, in the families whose positions start after its id.
     pub(crate) fn position_origin(&self) -> Option<u32> {
         match self.family {
-            Family::Bert | Family::DistilBert => None,
+            Family::Bert | Family::DistilBert | Family::Jina => None,
             Family::Roberta => Some(self.fields.pad_token_id.unwrap_or(1)),
             Family::MpNet => Some(1),
         }

@@ -18,7 +18,7 @@ pub(crate) struct ClassificationHead {
 impl ClassificationHead {
     pub fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
         let (dense, activation, output) = match config.family {
-            Family::Bert => ("bert.pooler.dense", Activation::Tanh, "classifier"),
+            Family::Bert | Family::Jina => ("bert.pooler.dense", Activation::Tanh, "classifier"),
             Family::DistilBert => ("pre_classifier", Activation::Relu, "classifier"),
             Family::Roberta | Family::MpNet => ("classifier.dense", Activation::Tanh, "classifier.out_proj"),
         };

@@ -1,4 +1,4 @@
-//! The BERT family (BERT, DistilBERT, RoBERTa, XLM-R) and MPNet, as one transformer encoder.
+//! The BERT family (BERT, DistilBERT, RoBERTa, XLM-R, JinaBERT) and MPNet, as one transformer encoder.
 
 mod batch;
 mod block;
@@ -6,9 +6,9 @@ mod config;
 mod forward;
 mod head;
 
-use tallow_core::{AttentionOptions, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{AttentionOptions, Dim, LayerPath, Result, Tensor, Tree, layer_span};
 use tallow_io::ModelSource;
-use tallow_nn::{Embedding, LayerNorm, Weights};
+use tallow_nn::{Alibi, Embedding, LayerNorm, Weights};
 
 pub use batch::TokenBatch;
 pub(crate) use batch::sub_batches;
@@ -89,13 +89,21 @@ impl Encoder {
     pub fn forward(&self, batch: &TokenBatch) -> Tensor {
         let _span = layer_span!("encoder", &self.path);
         let mut attention = AttentionOptions::new().segments(&batch.boundaries);
-        if let Some(bias) = &self.relative_attention_bias {
+        if let Some(by_distance) = self.bias_by_distance(batch.ids.dim(0)) {
             // The bias depends only on j - i, so row i of the matrix is a window on one row of values.
-            let by_distance =
-                bias.table().to_tensor().transpose(0, 1).take(&batch::distance_buckets(batch.ids.dim(0)), 1);
             attention = attention.mask(&by_distance.unfold(1, batch.ids.dim(0), 1).flip(1));
         }
         self.layers.iter().fold(self.embeddings.forward(batch), |x, layer| layer.forward(&x, &attention))
+    }
+
+    /// What each head adds to its scores, for each distance from `1 - tokens` to `tokens - 1`.
+    fn bias_by_distance(&self, tokens: Dim) -> Option<Tensor> {
+        if self.config.family == Family::Jina {
+            let up_to_zero = Alibi::new(self.config.fields.num_attention_heads).bias(1, tokens).squeeze(1);
+            return Some(up_to_zero.take(&(-Tensor::range(1 - tokens, tokens, 1).abs() + (tokens - 1)), 1));
+        }
+        let table = self.relative_attention_bias.as_ref()?.table().to_tensor();
+        Some(table.transpose(0, 1).take(&batch::distance_buckets(tokens), 1))
     }
 
     /// Computes the last hidden states of each sequence, `[length, hidden]`, for any number of them.
@@ -122,7 +130,7 @@ struct Embeddings {
     #[tree(rename = "word_embeddings")]
     words: Embedding,
     #[tree(rename = "position_embeddings")]
-    positions: Embedding,
+    positions: Option<Embedding>,
     #[tree(rename = "token_type_embeddings")]
     token_types: Option<Embedding>,
     #[tree(rename = "LayerNorm")]
@@ -133,10 +141,11 @@ struct Embeddings {
 impl Embeddings {
     fn new(config: &EncoderConfig, w: &Weights) -> Result<Self> {
         let table = |count, name| Embedding::new(count, config.hidden_size(), &w.at(name));
-        let types = config.token_types();
+        let (types, has_positions) = (config.token_types(), config.family != Family::Jina);
+        let positions = || table(config.fields.max_position_embeddings, "position_embeddings");
         Ok(Self {
             words: table(config.fields.vocab_size, "word_embeddings")?,
-            positions: table(config.fields.max_position_embeddings, "position_embeddings")?,
+            positions: has_positions.then(positions).transpose()?,
             token_types: (types > 0).then(|| table(types, "token_type_embeddings")).transpose()?,
             norm: LayerNorm::new(config.hidden_size(), config.epsilon(), &w.at("LayerNorm"))?,
             path: w.path().clone(),
@@ -149,6 +158,9 @@ impl Embeddings {
         if let Some(token_types) = &self.token_types {
             x += token_types.forward(&batch.type_ids);
         }
-        self.norm.forward(&(x + self.positions.forward(&batch.positions)))
+        if let Some(positions) = &self.positions {
+            x += positions.forward(&batch.positions);
+        }
+        self.norm.forward(&x)
     }
 }

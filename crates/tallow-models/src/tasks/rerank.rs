@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tallow_core::Result;
+use tallow_core::{Result, Tensor};
 use tallow_io::{ModelFiles, ModelSource};
 
 use super::run;
@@ -28,6 +28,7 @@ use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, stage};
 pub struct Reranker {
     encoder: Encoder,
     forward: Arc<Forward>,
+    activation: Activation,
     tokenizer: Tokenizer,
     prompt: String,
     max_length: usize,
@@ -41,6 +42,8 @@ pub struct Ranked {
     pub index: usize,
     /// Higher is better. The model's files say whether this is a logit or its sigmoid.
     pub score: f32,
+    /// The model's output before any activation.
+    pub logit: f32,
     /// Whether the query and the document were too long together, and were cut.
     pub truncated: bool,
 }
@@ -79,8 +82,14 @@ impl Reranker {
         }
         let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
         let body = encoder.clone();
-        let forward = Forward::new(move |batch| activation.apply(&head.forward(&body.forward(batch), batch)));
-        Ok(Self { encoder, forward, tokenizer, prompt, max_length })
+        let forward = Forward::new(move |batch| head.forward(&body.forward(batch), batch));
+        Ok(Self { encoder, forward, activation, tokenizer, prompt, max_length })
+    }
+
+    /// This reranker with pairs cut at `max_length` tokens, or at the most that the model takes.
+    #[must_use]
+    pub fn with_max_length(self, max_length: usize) -> Self {
+        Self { max_length: max_length.min(self.encoder.max_length()), ..self }
     }
 
     /// Scores each document, best first. Equal scores keep their order.
@@ -89,9 +98,11 @@ impl Reranker {
         let encode = |document| self.tokenizer.encode_pair(&query, document, self.max_length);
         let pairs = documents.iter().map(AsRef::as_ref).map(encode);
         let forward = |batch| self.forward.call(batch);
-        let scores = run(&self.encoder, pairs, forward, |tokens, score| (score[0], tokens.truncated))?;
-        let rank = |(index, (score, truncated))| Ranked { index, score, truncated };
-        let mut ranked: Vec<_> = scores.into_iter().enumerate().map(rank).collect();
+        let outputs = run(&self.encoder, pairs, forward, |tokens, logit| (logit[0], tokens.truncated))?;
+        let logits = Tensor::from_vec(outputs.iter().map(|output| output.0).collect(), [outputs.len()]);
+        let scores = self.activation.apply(&logits).to_vec::<f32>()?;
+        let rank = |(index, (score, (logit, truncated)))| Ranked { index, score, logit, truncated };
+        let mut ranked: Vec<_> = scores.into_iter().zip(outputs).enumerate().map(rank).collect();
         ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
         Ok(ranked)
     }
@@ -99,6 +110,11 @@ impl Reranker {
     /// The number of tokens at which a query and a document together are cut.
     pub fn max_length(&self) -> usize {
         self.max_length
+    }
+
+    /// The model's tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
     }
 }
 

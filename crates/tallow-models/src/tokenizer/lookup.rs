@@ -6,7 +6,12 @@ impl Tokenizer {
     /// One more than the highest id. A model may have more rows than this, as padding.
     pub fn vocab_size(&self) -> usize {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().keys();
-        added.map(|&id| id as usize + 1).fold(self.inner.get_model().id_limit(), usize::max)
+        added.map(|&id| id as usize + 1).fold(self.base_vocab_size(), usize::max)
+    }
+
+    /// Like [`vocab_size`](Self::vocab_size), without the tokens that were added after the trained ones.
+    pub fn base_vocab_size(&self) -> usize {
+        self.inner.get_model().id_limit()
     }
 
     /// The token `id` as the vocabulary spells it, such as `Ġcat` or `##s`.

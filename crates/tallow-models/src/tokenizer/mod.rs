@@ -158,11 +158,7 @@ impl Tokenizer {
     }
 
     /// Like [`encode`](Self::encode), with the bytes of `text` behind each token that isn't special.
-    pub(crate) fn locate(
-        &self,
-        text: &str,
-        max_length: usize,
-    ) -> Result<(Tokens, Vec<Option<Range<usize>>>)> {
+    pub fn locate(&self, text: &str, max_length: usize) -> Result<(Tokens, Vec<Option<Range<usize>>>)> {
         let _span = stage!("tokenize");
         let start = self.split_start(text, max_length, Offsets::Keep)?;
         // Read now, because assembling would trim the spaces off a byte-level token's offsets a second time.

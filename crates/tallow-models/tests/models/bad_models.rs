@@ -23,7 +23,7 @@ fn a_wrong_setting_is_named() {
         ("config.json", "layers\": 2", "layers\": 9999999999", "bert.encoder.layer.2.attention.self.query"),
         ("config.json", "size\": 24", "size\": 25", "layer.0.intermediate.dense.weight"),
         ("config.json", "decoder\": false", "decoder\": true", "is a decoder"),
-        ("config.json", "\"use_cache\": true", "\"position_embedding_type\": \"alibi\"", "`alibi`"),
+        ("config.json", "\"use_cache\": true", "\"position_embedding_type\": \"rotary\"", "`rotary`"),
         ("config.json", "\"2\":", "\"7\":", "id2label"),
         ("vocab.txt", "[UNK]", "?", "vocab.txt: the special token [UNK] is missing"),
         ("modules.json", "models.Pooling", "models.LSTM", "modules.json: the module `LSTM`"),

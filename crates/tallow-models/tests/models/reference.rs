@@ -99,6 +99,27 @@ fn every_architecture_and_module_embeds() {
 }
 
 #[test]
+fn jina_bert_embeds_in_plain_ops_and_compiled() {
+    let (case, embedder) = (Case::read("jina.json", "embed jina"), Embedder::load(seeded("jina")).unwrap());
+    case.embed(seeded("jina").into());
+    for (text, expected) in case.texts.iter().zip(&case.vectors) {
+        assert_close(&embedder.embed(&[text]).unwrap()[0].vector, expected, TOLERANCE);
+    }
+}
+
+#[test]
+fn a_reranker_gives_its_logits_and_takes_another_limit() {
+    let (case, reranker) =
+        (Case::read("seeded.json", "rerank mpnet"), Reranker::load(seeded("mpnet")).unwrap());
+    for ranked in reranker.rerank(&case.query, &case.texts).unwrap() {
+        assert_close(&[1.0 / (1.0 + (-ranked.logit).exp())], &[case.scores[ranked.index]], TOLERANCE);
+    }
+    assert!(reranker.rerank("cat", &[""; 0]).unwrap().is_empty());
+    assert!(reranker.clone().with_max_length(6).rerank("cat", &["the red fox"]).unwrap()[0].truncated);
+    assert_eq!(reranker.with_max_length(9999).max_length(), 64);
+}
+
+#[test]
 fn the_caller_picks_the_query_or_the_document_prompt() {
     let spelled_out = Prompt::Text("the quick: ".into());
     for (task, prompt) in [("query", Prompt::Query), ("query", spelled_out), ("document", Prompt::Document)] {
