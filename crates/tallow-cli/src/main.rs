@@ -5,6 +5,7 @@
 mod commands;
 mod device;
 mod generation;
+mod help;
 mod input;
 mod model;
 mod output;
@@ -16,12 +17,14 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use commands::Command;
+use help::examples;
 use output::{Stop, note};
 use spans::SpanOptions;
 
 /// Runs pretrained models on this machine.
 #[derive(Parser)]
 #[command(name = "tallow", version)]
+#[command(after_help = examples(&[r#"tallow embed "a cat" "a dog""#, "tallow generate --help"]))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

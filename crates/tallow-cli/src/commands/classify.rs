@@ -11,9 +11,11 @@ use tallow::{Error, ErrorKind, ImageClassifier, Result};
 
 use super::until_exit;
 use crate::device::DeviceOption;
+use crate::help::examples;
 use crate::output::{Results, Stop, note};
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow classify --top 3 cat.jpg dog.png"]))]
 pub struct Classify {
     /// JPEG, PNG or WebP files; - is standard input
     #[arg(required = true, value_name = "IMAGE")]

@@ -7,10 +7,15 @@ use clap::Args;
 use tallow::io::{FileFormat, WeightFile, load};
 use tallow::{DType, Error, ErrorKind, Result, Weight};
 
+use crate::help::examples;
 use crate::model::float_named;
 use crate::output::{Stop, note};
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    "tallow convert pytorch_model.bin model.safetensors",
+    "tallow convert model.gguf model.npz --dtype f16",
+]))]
 pub struct Convert {
     /// A safetensors, GGUF, npy, npz or PyTorch file
     #[arg(value_name = "IN")]

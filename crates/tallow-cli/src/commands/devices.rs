@@ -4,9 +4,11 @@ use clap::Args;
 use indicatif::HumanBytes;
 use tallow::{Device, DeviceInfo};
 
+use crate::help::examples;
 use crate::output::{Results, Stop, note};
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow devices"]))]
 pub struct Devices;
 
 impl Devices {

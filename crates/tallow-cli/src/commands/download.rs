@@ -6,6 +6,7 @@ use clap::Args;
 use tallow::io::{FileBytes, ModelFiles};
 use tallow::{Error, ErrorKind, Result};
 
+use crate::help::examples;
 use crate::output::{Results, Stop};
 use crate::progress::model_source;
 
@@ -13,6 +14,7 @@ use crate::progress::model_source;
 const TELLING_FILES: [&str; 3] = ["config.json", "model.safetensors", "adapter_model.safetensors"];
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow download sentence-transformers/all-MiniLM-L6-v2 --to minilm"]))]
 pub struct Download {
     /// A hub id, such as owner/name, owner/name@revision or owner/name:file.gguf
     model: String,

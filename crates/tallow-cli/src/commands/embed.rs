@@ -12,11 +12,16 @@ use tallow::models::{Prompt, TextEmbedding};
 
 use super::until_exit;
 use crate::device::DeviceOption;
+use crate::help::examples;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop, note};
 use crate::progress::text_counter;
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    r#"tallow embed "a cat" "a dog""#,
+    "tallow embed --file lines.txt --output vectors.npy",
+]))]
 pub struct Embed {
     /// A hub id, id@revision or a folder
     #[arg(long, short, default_value = Embedder::DEFAULT_MODEL)]

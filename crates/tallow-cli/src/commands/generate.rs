@@ -8,10 +8,16 @@ use tallow::{Error, ErrorKind};
 
 use super::until_exit;
 use crate::generation::{GenerationArgs, print_answer, report_end};
+use crate::help::examples;
 use crate::input::read_standard_input;
 use crate::output::{Results, Stop, note};
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    r#"tallow generate "Why is the sky blue?""#,
+    r#"tallow generate --model model.gguf --raw --seed 1 "Once upon a time""#,
+    "tallow generate --json-schema person.json < request.txt",
+]))]
 pub struct Generate {
     /// What to answer or continue; without it, or as -, standard input
     prompt: Option<String>,

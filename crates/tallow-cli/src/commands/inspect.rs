@@ -9,12 +9,14 @@ use serde_json::{Value, json};
 use tallow::io::{FileFormat, GgufValue, WeightFile, load, load_graph};
 use tallow::{Exported, Port, Tree, Weight};
 
+use crate::help::examples;
 use crate::output::{Results, Stop};
 
 /// How many characters of a value are shown, unless the output is JSON.
 const SHOWN: usize = 80;
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow inspect model.safetensors", "tallow inspect --json model.gguf"]))]
 pub struct Inspect {
     /// A safetensors, GGUF, npy, npz or PyTorch file, or an exported graph
     file: PathBuf,

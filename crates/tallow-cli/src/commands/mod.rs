@@ -2,6 +2,7 @@
 
 mod chat;
 mod classify;
+mod completions;
 mod convert;
 mod devices;
 mod download;
@@ -46,6 +47,8 @@ pub enum Command {
     Convert(convert::Convert),
     /// Lists the devices that --device can name, and says why others are missing
     Devices(devices::Devices),
+    /// Prints a script that completes these commands and their options in a shell
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -64,6 +67,7 @@ impl Command {
             Self::Inspect(command) => command.run(),
             Self::Convert(command) => command.run(),
             Self::Devices(command) => command.run(),
+            Self::Completions(command) => command.run(),
         }
     }
 }

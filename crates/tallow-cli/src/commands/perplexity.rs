@@ -6,12 +6,14 @@ use clap::Args;
 use tallow::models::PerplexityOptions;
 
 use super::until_exit;
+use crate::help::examples;
 use crate::input::{read_file, read_standard_input};
 use crate::model::ModelArgs;
 use crate::output::{Results, Stop, note};
 use crate::progress::share_bar;
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow perplexity --model smollm2.gguf --chunks 20 book.txt"]))]
 pub struct Perplexity {
     /// A text file, or - for standard input
     file: PathBuf,

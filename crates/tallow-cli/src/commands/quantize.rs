@@ -8,10 +8,14 @@ use indicatif::HumanBytes;
 use tallow::models::{Quantization, quantize};
 use tallow::{Error, ErrorKind};
 
+use crate::help::examples;
 use crate::output::{Stop, note};
 use crate::progress::{model_source, share_bar};
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    "tallow quantize HuggingFaceTB/SmolLM2-135M-Instruct smollm2.gguf --type q4_k_m",
+]))]
 pub struct Quantize {
     /// A hub id, id:file.gguf, a folder or a GGUF file
     model: String,

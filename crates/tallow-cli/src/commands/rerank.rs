@@ -6,10 +6,15 @@ use tallow::Reranker;
 
 use super::until_exit;
 use crate::device::DeviceOption;
+use crate::help::examples;
 use crate::input::{Input, InputOptions};
 use crate::output::{CutWarnings, Results, Stop};
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    r#"tallow rerank --query "What do cats eat?" "Rain is wet." "Cats eat fish.""#,
+    r#"tallow rerank --query "What do cats eat?" --file passages.txt"#,
+]))]
 pub struct Rerank {
     /// What the texts should answer
     #[arg(long, short, allow_hyphen_values = true)]

@@ -8,9 +8,11 @@ use tallow::io::{FileFormat, load_graph, load_npy, save};
 use tallow::{Error, ErrorKind, Port, Tree};
 
 use crate::device::DeviceOption;
+use crate::help::examples;
 use crate::output::Stop;
 
 #[derive(Args)]
+#[command(after_help = examples(&["tallow run model.tallow --input x=features.npy --output results.npz"]))]
 pub struct Run {
     /// A file saved by save_graph
     graph: PathBuf,

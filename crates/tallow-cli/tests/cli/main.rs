@@ -2,6 +2,7 @@
 
 mod chat;
 mod classify;
+mod completions;
 mod devices;
 mod download;
 mod embed;

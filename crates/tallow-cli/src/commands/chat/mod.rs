@@ -8,6 +8,7 @@ use tallow::{Error, ErrorKind};
 
 use super::until_exit;
 use crate::generation::{GenerationArgs, print_answer, report_end};
+use crate::help::examples;
 use crate::output::{Results, Stop, note};
 use conversation::Conversation;
 use speaker::Speaker;
@@ -15,6 +16,10 @@ use speaker::Speaker;
 const HELP: &str = "/clear starts again, Ctrl-C stops an answer, and /exit or Ctrl-D leaves";
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    "tallow chat",
+    r#"tallow chat --model model.gguf --system "Answer in one sentence.""#,
+]))]
 pub struct Chat {
     #[command(flatten)]
     generation: GenerationArgs,

@@ -12,6 +12,7 @@ use tallow::{Error, ErrorKind, QType, Transcriber};
 
 use super::until_exit;
 use crate::device::DeviceOption;
+use crate::help::examples;
 use crate::output::{Stop, note};
 use crate::progress::audio_bar;
 use formats::{Format, Printer, one_line};
@@ -19,6 +20,10 @@ use formats::{Format, Printer, one_line};
 const STANDARD_INPUT: &str = "-";
 
 #[derive(Args)]
+#[command(after_help = examples(&[
+    "tallow transcribe talk.mp3",
+    "tallow transcribe --format srt --language de film.m4a > film.srt",
+]))]
 pub struct Transcribe {
     /// WAV, FLAC, MP3, Ogg Vorbis or M4A files, or - for standard input
     #[arg(required = true, value_name = "AUDIO")]
