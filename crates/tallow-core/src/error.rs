@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Io,
     /// A download failed.
     Network,
+    /// The ranks of a [`Group`](crate::Group) disagree, or another of them has failed or ended.
+    Distributed,
     /// A buffer could not be allocated.
     OutOfMemory,
     /// A transform can't be applied: a derivative is missing, or a traced tensor is read or has escaped.

@@ -20,6 +20,7 @@ mod eval;
 #[cfg(feature = "export")]
 mod export;
 mod graph;
+mod group;
 mod layer;
 mod ops;
 mod primitive;
@@ -45,6 +46,7 @@ pub mod api {
     pub use crate::eval::eval;
     #[cfg(feature = "export")]
     pub use crate::export::{Exported, Port};
+    pub use crate::group::Group;
     pub use crate::layer::LayerPath;
     #[allow(unused_imports)]
     pub use crate::ops::spatial::*;
@@ -71,7 +73,7 @@ pub mod internal {
     pub use crate::array::SharedBytes;
     #[cfg(feature = "export")]
     pub use crate::export::{describe_graph, graph_from_parts};
-    pub use crate::ops::{mark_as_weight, tensor_from_shared};
+    pub use crate::ops::{mark_as_weight, own_part, tensor_from_shared, uniform_after};
     pub use crate::tensor::op;
 }
 

@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::array::arena::Arena;
 use crate::dim::{Guard, Symbols};
 use crate::error::bail;
-use crate::graph::{Graph, passes};
+use crate::graph::{Graph, Step, passes};
 use crate::tensor::within;
-use crate::trace::{Kind, Tracing};
+use crate::trace::{Kind, Traces, Tracing};
 use crate::transform::{leaves, returned_error};
 use crate::tree::sizes_in;
 use crate::{Dim, Result, Tensor, Tree};
@@ -84,6 +84,7 @@ struct Cached<Y> {
     guards: Vec<Guard>,
     result: Y,
     replay: Replay,
+    has_effects: bool,
 }
 
 impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
@@ -144,8 +145,10 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
     /// The trace for `input`, or `None` if another transform needs to see the function's ops.
     #[track_caller]
     fn prepare(&self, input: &X) -> Result<Option<(Arc<Cached<Y>>, Match)>> {
-        if let Some(found) = self.find(input) {
-            return Ok(Some(found));
+        // Effects belong in a function that is being recorded, even if the argument is a constant to it.
+        let may_run = |cached: &Cached<Y>| !cached.has_effects || Traces::recording().is_empty();
+        if let Some((cached, found)) = self.find(input) {
+            return Ok(may_run(&cached).then_some((cached, found)));
         }
         if is_any_traced(&Token::list(input)?)? {
             return Ok(None);
@@ -158,14 +161,15 @@ impl<'f, X: Tree + Clone, Y: Tree + Clone> Compiled<'f, X, Y> {
         crate::eval(&graph.constants.values().cloned().collect::<Vec<_>>())?;
         passes::optimise(&mut graph);
         let found = Match { sizes: symbols.examples().collect(), has_pending: true };
+        let has_effects = graph.steps.iter().any(Step::has_effect);
         let (guards, replay) = (symbols.finish(), Replay::new(graph, &result_sizes)?);
-        let cached = Arc::new(Cached { signature, guards, result, replay });
+        let cached = Arc::new(Cached { signature, guards, result, replay, has_effects });
         let mut traces = self.traces.lock().unwrap_or_else(PoisonError::into_inner);
         if traces.len() == MAX_TRACES {
             traces.remove(0);
         }
         traces.push(cached.clone());
-        Ok(Some((cached, found)))
+        Ok(may_run(&cached).then_some((cached, found)))
     }
 
     fn find(&self, input: &X) -> Option<(Arc<Cached<Y>>, Match)> {

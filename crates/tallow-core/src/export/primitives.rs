@@ -83,6 +83,9 @@ table!(write_plain, read_plain for Op {
 } else |op| {
     // A file doesn't choose a device: that is up to whoever runs it.
     One(Primitive::Identity(Identity::Transfer(_))) => Ok(json!({ "op": "alias" })),
+    One(Primitive::Collective(_)) => {
+        bail!(Unsupported, "`{}` needs this job's other ranks, which a file can't hold", op.name())
+    }
     One(Primitive::Fused(fused)) => write_fused(fused),
     Several(Multi::Backward(backward)) => {
         let wanted: Vec<_> = (0..8).filter(|&input| backward.wants(input)).collect();

@@ -5,6 +5,7 @@ use tracing::span::EnteredSpan;
 use super::{Graph, Id, Op, Step};
 use crate::array::{Array, arena};
 use crate::backend::{Chain, Inputs, Kernel, Outputs, Stage};
+use crate::group::link;
 use crate::primitive::{Fused, Primitive};
 use crate::{Device, LayerPath, Result, Tensor};
 
@@ -96,7 +97,11 @@ impl Machine {
             return self.run_chain(graph, step, chain);
         }
         for &id in &step.inputs {
-            self.pass_on(id)?;
+            self.pass_on(id).inspect_err(|error| {
+                if let Some(Primitive::Collective(collective)) = step.primitive() {
+                    link::fail(collective, error);
+                }
+            })?;
         }
         let result = match &step.op {
             Op::One(primitive) => self.run_primitive(graph, step, primitive, &[]),

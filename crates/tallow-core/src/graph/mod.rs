@@ -87,6 +87,11 @@ impl Step {
     pub fn primitive(&self) -> Option<&Primitive> {
         if let Op::One(primitive) = &self.op { Some(primitive) } else { None }
     }
+
+    /// Whether passes must neither drop, share nor fold it.
+    pub fn has_effect(&self) -> bool {
+        self.primitive().is_some_and(Primitive::has_effect)
+    }
 }
 
 impl Graph {

@@ -4,6 +4,7 @@ mod activation;
 mod advanced_index;
 mod arrange;
 mod attention;
+mod collective;
 mod complex;
 mod contract;
 mod create;
@@ -35,8 +36,8 @@ pub use index::{Ellipsis, Index, NewAxis};
 pub use linalg::Triangle;
 pub use norm::MatrixNorm;
 pub use operand::{Number, Operand};
-pub use random::Key;
-pub use storage::{mark_as_weight, tensor_from_shared};
+pub use random::{Key, uniform_after};
+pub use storage::{mark_as_weight, own_part, tensor_from_shared};
 
 use crate::tensor::within;
 use crate::{Result, Tensor};

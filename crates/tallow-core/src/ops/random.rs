@@ -35,6 +35,18 @@ const DRAWS: i64 = 0;
 const SPLITS: i64 = 1 << 62;
 const FOLDS: i64 = -1;
 
+/// The `f32` values that [`Key::uniform`] would give a longer tensor, from its element `skipped` on.
+#[track_caller]
+pub fn uniform_after(key: &Key, skipped: Dim, shape: &[Dim]) -> Tensor {
+    op("uniform", || {
+        // A counter stands for two words.
+        let (shape, pairs) = (shape_of(shape)?, skipped / 2);
+        let (first, odd) = (Tensor::full((), pairs + DRAWS, DType::I64), skipped - pairs * 2);
+        let words = key.words(&first, &shape_of([shape.count() + odd])?, true)?;
+        words.narrow(0, odd, shape.count()).reshaped(shape)
+    })
+}
+
 impl Key {
     /// The key for a seed.
     pub fn new(seed: u64) -> Key {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::complex;
 use crate::array::{Array, Buffer, SharedBytes};
+use crate::backend::dense_copy;
 use crate::error::{bail, ensure};
 use crate::primitive::{Bitcast, Cast, Identity};
 use crate::shape::{Spec, shape_of};
@@ -73,6 +74,23 @@ impl Tensor {
 /// The same values, known to be multiplied by often enough that back ends should keep a packed form.
 pub fn mark_as_weight(tensor: &Tensor) -> Tensor {
     op("weight", || Tensor::apply(Identity::Weight, &[tensor]))
+}
+
+/// The values of a view, in a form that keeps no more of what it views in memory.
+///
+/// A part of a mapped file stays where it is, unread. Anything else is computed now, and copied.
+pub fn own_part(view: &Tensor) -> Result<Tensor> {
+    if view.is_symbolic() || view.is_differentiated() || view.device() != Device::Cpu {
+        return Ok(view.clone());
+    }
+    let part = view.array()?;
+    let is_mapped = !part.buffer.may_be_reused();
+    let own = match part.as_dense::<u8>() {
+        _ if is_mapped => part,
+        Some(bytes) => Array::build(part.dtype, part.shape(), |copy| copy.copy_from_slice(bytes))?,
+        None => dense_copy(part)?,
+    };
+    Ok(Tensor::computed_like(own, view))
 }
 
 /// A tensor over `range` of someone else's memory, in row-major order. It is copied only if misaligned.

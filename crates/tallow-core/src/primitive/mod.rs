@@ -7,6 +7,7 @@ mod attention;
 mod backward;
 mod binary;
 mod bitcast;
+mod collective;
 mod custom;
 mod fourier;
 mod fused;
@@ -31,6 +32,7 @@ pub(crate) use attention::Attention;
 pub(crate) use backward::Backward;
 pub(crate) use binary::{Binary, Select};
 pub(crate) use bitcast::Bitcast;
+pub(crate) use collective::{Collective, Combination, Pattern};
 pub(crate) use custom::{Custom, Derivative, Overridden};
 pub(crate) use fourier::Fft;
 pub(crate) use fused::Fused;
@@ -126,6 +128,7 @@ families! {
         Matmul,
         Quantized,
         Spatial,
+        Collective,
         Fused;
     {
         fn name() -> &'static str;
@@ -146,12 +149,19 @@ impl Primitive {
                 | Self::Bitcast(_)
                 | Self::View(_)
                 | Self::Concat(_)
+                | Self::Collective(_)
                 | Self::SliceUpdate(_) => {}
                 Self::Gather(_) | Self::Scatter(Scatter { combine: None, .. }) => {}
                 _ => complex.dtype.check_real()?,
             }
         }
         self.infer_by_family(inputs)
+    }
+
+    /// Whether it must run once, in its place, whatever becomes of its result.
+    #[inline]
+    pub fn has_effect(&self) -> bool {
+        matches!(self, Self::Collective(collective) if collective.communicates())
     }
 }
 

@@ -37,6 +37,7 @@ impl Primitive {
             | Self::Scatter(_)
             | Self::Matmul(_)
             | Self::Quantized(_)
+            | Self::Collective(_)
             | Self::Fused(_) => {}
         }
     }

@@ -31,6 +31,11 @@ impl Tensor {
             // A node made from a named size belongs to that size's trace, even if it has no inputs.
             primitive.for_each_size(&mut |size| size.traces().for_each(|named| traces = traces.with(&named)));
         }
+        let has_effect = primitive.has_effect();
+        if has_effect {
+            // A function that is recorded must have its effects whenever it runs, even those that need no argument.
+            traces = traces.with(&Traces::recording());
+        }
         if traces.is_empty()
             && let Some(array) = compute_now(&primitive, &spec, inputs)
         {
@@ -45,6 +50,10 @@ impl Tensor {
         match recorded {
             Some((traces, recipe)) => traces.record(&Entry { recipe, outputs: smallvec![tensor.clone()] }),
             None => tensor.limit_backlog(),
+        }
+        if has_effect && !tensor.is_symbolic() {
+            // Waiting for a read would let ranks that read in different orders pair up the wrong collectives.
+            let _ = tensor.eval();
         }
         Ok(tensor)
     }

@@ -6,6 +6,7 @@
 
 mod tape;
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -48,6 +49,10 @@ impl Trace {
         self.kind == Kind::Derivative
     }
 
+    fn is_recording(&self) -> bool {
+        matches!(self.kind, Kind::Subgraph | Kind::Compile | Kind::Export)
+    }
+
     fn transform(&self) -> &'static str {
         match self.kind {
             Kind::Derivative => "grad",
@@ -59,6 +64,11 @@ impl Trace {
     }
 }
 
+thread_local! {
+    /// The traces of the functions that this thread is recording to run later, outermost first.
+    static RECORDING: RefCell<Vec<Arc<Trace>>> = const { RefCell::new(Vec::new()) };
+}
+
 /// A running trace. It ends when this is dropped.
 pub(crate) struct Tracing(Arc<Trace>);
 
@@ -66,7 +76,11 @@ impl Tracing {
     pub fn start(kind: Kind) -> Tracing {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let id = IDS.fetch_add(1, Ordering::Relaxed);
-        Tracing(Arc::new(Trace { id, kind, is_live: AtomicBool::new(true), tape: Mutex::default() }))
+        let trace = Arc::new(Trace { id, kind, is_live: AtomicBool::new(true), tape: Mutex::default() });
+        if trace.is_recording() {
+            RECORDING.with_borrow_mut(|traces| traces.push(trace.clone()));
+        }
+        Tracing(trace)
     }
 
     /// A tracer with the value of `input`.
@@ -108,6 +122,9 @@ impl Tracing {
 impl Drop for Tracing {
     fn drop(&mut self) {
         self.0.is_live.store(false, Ordering::Release);
+        if self.0.is_recording() {
+            RECORDING.with_borrow_mut(|traces| traces.retain(|trace| trace.is_live()));
+        }
         // The tape's nodes point back at the trace, so it must be emptied for either to be freed.
         self.take_tape();
     }
@@ -126,6 +143,11 @@ impl Traces {
         } else {
             Traces::union(inputs)
         }
+    }
+
+    /// The traces of the functions that this thread is recording. Only effects belong to them without an input.
+    pub fn recording() -> Traces {
+        RECORDING.with_borrow(|traces| Traces((!traces.is_empty()).then(|| traces[..].into())))
     }
 
     fn union(inputs: &[&Tensor]) -> Result<Traces> {

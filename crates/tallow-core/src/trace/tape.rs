@@ -28,6 +28,11 @@ impl Entry {
         matches!(self.recipe.operation, Operation::One(Primitive::Identity(Identity::StopGradient)))
     }
 
+    /// Whether other ranks count on its backward pass.
+    pub fn transpose_has_effect(&self) -> bool {
+        matches!(&self.recipe.operation, Operation::One(Primitive::Collective(collective)) if collective.transpose_communicates())
+    }
+
     pub fn jvp(&self, tangents: &[Option<Tensor>]) -> Result<Outputs<Option<Tensor>>> {
         let at = Tangents { inputs: self.inputs(), outputs: &self.outputs, tangents };
         self.recipe.origin.serve(|| match &self.recipe.operation {

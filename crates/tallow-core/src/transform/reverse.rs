@@ -138,7 +138,11 @@ impl Recording {
             seed.iter().for_each(|seed| cotangents.accumulate(output, seed.clone()));
         }
         for entry in self.tape.iter().rev() {
-            let given: Outputs<_> = entry.outputs.iter().map(|output| cotangents.remove(output)).collect();
+            let mut given: Outputs<_> =
+                entry.outputs.iter().map(|output| cotangents.remove(output)).collect();
+            if entry.transpose_has_effect() && self.active.contains(&entry.outputs[0]) {
+                given[0] = Some(alike_on_all_ranks(given[0].take(), &entry.outputs[0]));
+            }
             if given.iter().any(Option::is_some)
                 && let Err(error) =
                     entry.recipe.origin.serve(|| self.pull_through(entry, given, &mut cotangents))
@@ -198,4 +202,14 @@ impl Recording {
         }
         Ok(())
     }
+}
+
+/// The cotangent of a collective's `output`, in a form that doesn't depend on what this rank did with that.
+///
+/// It is zero rather than missing, since another rank's loss may depend on the collective. And it seems to depend on
+/// the output, so that the transforms outside this one treat it in the same way on every rank.
+fn alike_on_all_ranks(cotangent: Option<Tensor>, output: &Tensor) -> Tensor {
+    let cotangent = cotangent.unwrap_or_else(|| output.zeros_like());
+    let is_traced = output.is_differentiated() || output.is_symbolic();
+    if is_traced { Tensor::new(false).select(output, cotangent) } else { cotangent }
 }

@@ -2,6 +2,7 @@
 
 extern crate tallow_core as tallow;
 
+mod collectives;
 mod compiling;
 mod devices;
 mod errors;

@@ -21,6 +21,7 @@ use tallow_kernels::pool;
 use super::reference::Reference;
 use super::{Backend, Inputs, Kernel, Outputs, Stage};
 use crate::array::Array;
+use crate::group::link;
 use crate::primitive::{Fused, Identity, Multi, Primitive, Source, View};
 use crate::{DType, Result};
 pub(crate) use chain::{Chain, Link};
@@ -61,6 +62,7 @@ impl Backend for Cpu {
             Primitive::Matmul(_) => matmul::matmul(inputs, kernel.epilogue, shape),
             Primitive::Quantized(quantized) => quantized::run(*quantized, kernel, inputs),
             Primitive::Spatial(spatial) => spatial::run(spatial, kernel, inputs),
+            Primitive::Collective(collective) => link::run(collective, inputs.remove(0), shape),
             Primitive::Fused(fused) => fused::run(fused, inputs),
         }
     }

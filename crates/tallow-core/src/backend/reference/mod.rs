@@ -10,6 +10,7 @@ mod spatial;
 use super::{Backend, Inputs, Kernel};
 use crate::Result;
 use crate::array::Array;
+use crate::group::link;
 use crate::primitive::{Binary, Primitive, Reduce, Source, View};
 use crate::scalar::Scalar::{self, Float, Int};
 
@@ -22,6 +23,9 @@ impl Backend for Reference {
         }
         if let Primitive::Quantized(quantized) = kernel.primitive {
             return quantized::run(*quantized, kernel, inputs);
+        }
+        if let Primitive::Collective(collective) = kernel.primitive {
+            return link::run(collective, inputs.remove(0), kernel.shape);
         }
         let (mut outcome, size) = (Ok(()), kernel.dtype.size());
         let result = Array::build(kernel.dtype, kernel.shape, |bytes: &mut [u8]| {
@@ -52,7 +56,9 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
         Primitive::ArgSort(sort) => rows::argsort(*sort, &inputs[0], index),
         Primitive::Search(search) => rows::search(*search, inputs, index),
         Primitive::RandomBits(bits) => rows::random_bits(*bits, inputs, index),
-        Primitive::Bitcast(_) | Primitive::Quantized(_) => unreachable!("these are computed whole"),
+        Primitive::Bitcast(_) | Primitive::Quantized(_) | Primitive::Collective(_) => {
+            unreachable!("these are computed whole")
+        }
         Primitive::View(view) => inputs[0].get(&viewed_index(view, inputs[0].shape(), kernel.shape, index)?),
         Primitive::Concat(concat) => {
             let (mut part, mut position) = (0, index[concat.axis]);

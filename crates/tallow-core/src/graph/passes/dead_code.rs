@@ -1,4 +1,4 @@
-//! Removing the steps and constants that no output needs.
+//! Removing the steps and constants that no output and no effect needs.
 
 use crate::graph::Graph;
 
@@ -6,11 +6,11 @@ pub(crate) fn remove_dead_code(graph: &mut Graph) {
     let mut is_needed = vec![false; graph.specs.len()];
     graph.outputs.iter().for_each(|&id| is_needed[id as usize] = true);
     for step in graph.steps.iter().rev() {
-        if step.outputs.iter().any(|&id| is_needed[id as usize]) {
+        if step.has_effect() || step.outputs.iter().any(|&id| is_needed[id as usize]) {
             step.inputs.iter().for_each(|&id| is_needed[id as usize] = true);
         }
     }
-    graph.steps.retain(|step| step.outputs.iter().any(|&id| is_needed[id as usize]));
+    graph.steps.retain(|step| step.has_effect() || step.outputs.iter().any(|&id| is_needed[id as usize]));
     graph.constants.retain(|&id, _| is_needed[id as usize]);
 }
 

@@ -18,14 +18,14 @@ pub(super) struct Rewriter<'a> {
 
 /// Offers `rule` each step in turn. It may answer with the values that replace the step's outputs.
 ///
-/// A rule that gives up halfway leaves only dead steps behind.
+/// Steps with effects are kept as they are. A rule that gives up halfway leaves only dead steps behind.
 pub(super) fn rewrite(graph: &mut Graph, mut rule: impl FnMut(&mut Rewriter, &Step) -> Option<Ids>) {
     let (readers, steps) = (graph.reader_counts(), std::mem::take(&mut graph.steps));
     let mut replacements: Vec<Id> = (0..graph.specs.len() as Id).collect();
     let mut rewriter = Rewriter { makers: vec![None; graph.specs.len()], readers, graph };
     for mut step in steps {
         step.inputs.iter_mut().for_each(|id| *id = replacements[*id as usize]);
-        let Some(new) = rule(&mut rewriter, &step) else {
+        let Some(new) = (!step.has_effect()).then(|| rule(&mut rewriter, &step)).flatten() else {
             rewriter.push(step);
             continue;
         };

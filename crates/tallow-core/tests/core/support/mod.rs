@@ -1,6 +1,8 @@
 //! Comparing tensors, and making random ones.
 
 pub mod allocations;
+#[cfg(feature = "mpi")]
+pub mod ranks;
 pub mod recorder;
 pub mod samples;
 
