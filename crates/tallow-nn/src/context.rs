@@ -4,7 +4,10 @@ use std::any::Any;
 use std::collections::BTreeMap;
 
 use tallow_core::__macros::{Leaf, Setting, Visitor};
-use tallow_core::{Error, ErrorKind, Key, LayerPath, Tensor, Tree};
+use tallow_core::internal::uniform_after;
+use tallow_core::{DType, Dim, Error, ErrorKind, Key, LayerPath, Tensor, Tree};
+
+use crate::data::Portion;
 
 /// The mode, the random key and the running statistics of a model's forward passes.
 ///
@@ -28,12 +31,15 @@ pub struct Context {
     key: Key,
     /// By each tensor's path in the model's weights.
     statistics: BTreeMap<String, Tensor>,
+    /// This rank's examples, during a step that several ranks share.
+    #[tree(static)]
+    pub(crate) portion: Option<Portion>,
 }
 
 impl Context {
     /// A context in which dropout does nothing, and norms use the statistics that the model holds.
     pub fn inference() -> Context {
-        Context { is_training: false, key: Key::new(0), statistics: BTreeMap::new() }
+        Context { is_training: false, key: Key::new(0), statistics: BTreeMap::new(), portion: None }
     }
 
     /// A context for training `model`, which starts from the model's running statistics.
@@ -47,7 +53,7 @@ impl Context {
             };
             statistics.entry(path.to_string()).and_modify(clash).or_insert_with(|| tensor.frozen(false));
         }
-        Context { is_training: true, key, statistics }
+        Context { is_training: true, key, statistics, portion: None }
     }
 
     /// A copy for inference with the statistics gathered so far, as validation needs.
@@ -66,8 +72,22 @@ impl Context {
         self.is_training = is_training;
     }
 
-    /// A key that no other call gives.
+    /// A key that no other call gives, nor any other rank of a data-parallel run.
     pub fn next_key(&mut self) -> Key {
+        let key = self.next_shared_key();
+        self.portion.iter().fold(key, |key, portion| key.fold_in(portion.group.rank()))
+    }
+
+    /// New numbers from 0 to 1. With the batch as their first axis, a rank gets its rows of what one process would.
+    pub(crate) fn uniform(&mut self, shape: &[Dim]) -> Tensor {
+        let key = self.next_shared_key();
+        match &self.portion {
+            Some(portion) => uniform_after(&key, portion.before(shape.iter().copied().product()), shape),
+            None => key.uniform(shape, DType::F32),
+        }
+    }
+
+    fn next_shared_key(&mut self) -> Key {
         let [kept, given] = self.key.split();
         self.key = kept;
         given

@@ -6,12 +6,14 @@
 extern crate tallow_core as tallow;
 
 mod audio;
+mod buckets;
 mod checks;
 mod context;
 mod init;
 mod layers;
 mod lora;
 mod module;
+mod shard;
 mod weights;
 
 pub mod data;
@@ -25,4 +27,5 @@ pub use init::Init;
 pub use layers::*;
 pub use lora::Lora;
 pub use module::{Module, Sequential};
+pub use shard::{Shard, Split};
 pub use weights::Weights;

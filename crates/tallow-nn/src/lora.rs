@@ -10,7 +10,7 @@ use tallow_core::{DType, Error, ErrorKind, LayerPath, Result, Tensor, Tree, Weig
 
 use crate::checks::{ensure, widened};
 use crate::weights::key_for;
-use crate::{Init, Weights};
+use crate::{Init, Shard, Weights};
 
 const DOWN: &str = "lora_A.weight";
 const UP: &str = "lora_B.weight";
@@ -200,21 +200,30 @@ impl Adapting {
         !self.merges && !self.lora.owns(path.as_str())
     }
 
-    /// The weight and the adapter that the linear layer at `layer` should hold.
-    pub fn adapt(&self, stored: Weight, layer: &LayerPath) -> Result<(Weight, Option<Adapter>)> {
+    /// The weight and the adapter that the linear layer at `layer` should hold. `stored` may be only a
+    /// `shard` of its `[outputs, inputs]`.
+    pub fn adapt(
+        &self,
+        stored: Weight,
+        [outputs, inputs]: [usize; 2],
+        shard: Option<Shard>,
+        layer: &LayerPath,
+    ) -> Result<(Weight, Option<Adapter>)> {
         if !self.lora.chooses(layer) {
             return Ok((stored, None));
         }
-        let weight = stored.to_tensor();
-        let (rank, outputs, inputs) = (self.lora.rank, weight.dim(0).size()?, weight.dim(1).size()?);
+        let (weight, rank) = (stored.to_tensor(), self.lora.rank);
         // Half types would round small updates away.
         let dtype = if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let factor = |name, shape, init| {
-            self.factor(&layer.join(name), shape, init)
-                .map(|factor| factor.cast(dtype).to_device(weight.device()))
+        // Each factor has one of the weight's axes, and is cut where that is.
+        let factor = |name, shape, init, axis| -> Result<_> {
+            let whole = Weight::from(self.factor(&layer.join(name), shape, init)?);
+            let shard = shard.filter(|shard| shard.axis == axis);
+            let part = shard.map_or(Ok(whole.clone()), |shard| shard.cut(&whole))?;
+            Ok(part.to_tensor().cast(dtype).to_device(weight.device()))
         };
-        let down = factor(DOWN, [rank, inputs], Init::for_fan_in(inputs))?;
-        let up = factor(UP, [outputs, rank], Init::ZEROS)?;
+        let down = factor(DOWN, [rank, inputs], Init::for_fan_in(inputs), 1)?;
+        let up = factor(UP, [outputs, rank], Init::ZEROS, 0)?;
         let scale = self.lora.alpha / rank as f64;
         // Quantizing the sum again would round most of the adapter away.
         if self.merges && stored.as_dense().is_some() {
@@ -250,9 +259,9 @@ pub(crate) struct Adapter {
     #[tree(static)]
     site: Site,
     #[tree(rename = "lora_A.weight")]
-    down: Tensor,
+    pub down: Tensor,
     #[tree(rename = "lora_B.weight")]
-    up: Tensor,
+    pub up: Tensor,
     #[tree(static)]
     scale: f64,
 }

@@ -6,17 +6,26 @@ use std::sync::Arc;
 
 use tallow_core::internal::mark_as_weight;
 use tallow_core::{
-    DType, Device, Error, ErrorKind, IntoShape, Key, LayerPath, QTensor, QType, Result, Tensor, Tree, Weight,
+    DType, Device, Error, ErrorKind, Group, IntoShape, Key, LayerPath, QTensor, QType, Result, Tensor, Tree,
+    Weight,
 };
 
-use crate::Init;
 use crate::lora::Adapting;
+use crate::{Init, Shard, Split};
 
 /// How many similar names an error suggests.
 const SUGGESTIONS: usize = 3;
 
 /// Chooses a fresh tensor's initialiser from its path and shape.
 type InitRule = Arc<dyn Fn(&str, &[usize]) -> Option<Init> + Send + Sync>;
+
+/// What becomes of the matrices of linear layers and embeddings.
+#[derive(Clone, Copy)]
+enum Matrices {
+    AsStored,
+    Dense(DType),
+    Quantized(QType),
+}
 
 /// Named tensors, stored or freshly initialised, seen from one place in a model.
 ///
@@ -39,8 +48,10 @@ pub struct Weights {
     tensors: Arc<BTreeMap<String, Weight>>,
     path: LayerPath,
     dtype: Option<DType>,
-    qtype: Option<QType>,
+    matrices: Matrices,
     device: Device,
+    group: Group,
+    pub(crate) shard: Option<Shard>,
     /// The parts of the model that are initialised and not read, each with its seed.
     fresh: Vec<(LayerPath, u64)>,
     /// The first rule that answers overrides a layer's own initialiser.
@@ -55,8 +66,10 @@ impl Weights {
             tensors: Arc::new(tensors.into_iter().map(|(name, tensor)| (name, tensor.into())).collect()),
             path: LayerPath::default(),
             dtype: None,
-            qtype: None,
+            matrices: Matrices::AsStored,
             device: Device::Cpu,
+            group: Group::alone(),
+            shard: None,
             fresh: Vec::new(),
             init_rules: Vec::new(),
             adapting: None,
@@ -137,7 +150,47 @@ impl Weights {
     /// ```
     #[must_use]
     pub fn quantized(self, qtype: QType) -> Weights {
-        Weights { qtype: Some(qtype), ..self }
+        Weights { matrices: Matrices::Quantized(qtype), ..self }
+    }
+
+    /// The opposite of [`quantized`](Weights::quantized): hands out those matrices as `dtype`, whatever they were.
+    #[must_use]
+    pub fn dequantized(self, dtype: DType) -> Weights {
+        Weights { matrices: Matrices::Dense(dtype), ..self }
+    }
+
+    /// A view that hands out only this slice of each tensor. Shapes are still given whole.
+    ///
+    /// The rest of a mapped file is never read, and the slice is cut before it is converted.
+    ///
+    /// ```
+    /// # use tallow_core::*;
+    /// # use tallow_nn::*;
+    /// let weights = Weights::new([("table".to_string(), Tensor::arange(10).reshape([2, 5]))]);
+    /// let part = weights.shard(Shard::even(1, 1, 2)).get("table", [2, 5])?;
+    /// assert_eq!(part.to_vec::<i64>()?, [3, 4, 8, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn shard(&self, shard: Shard) -> Weights {
+        Weights { shard: Some(shard), ..self.clone() }
+    }
+
+    /// Has the models that can be sharded, the decoder and the conformer, spread their layers over `group`.
+    #[must_use]
+    pub fn with_group(self, group: &Group) -> Weights {
+        Weights { group: group.clone(), ..self }
+    }
+
+    /// The ranks that a model built from these weights should spread over. By default, this process alone.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Like [`shard`](Weights::shard) for this rank's places of `split`, which are all of them in a group of one.
+    #[must_use]
+    pub fn split(&self, split: &Split, axis: usize) -> Weights {
+        if split.own().len() == split.total() { self.clone() } else { self.shard(split.shard(axis)) }
     }
 
     /// Moves tensors to `device` as they are handed out.
@@ -170,7 +223,36 @@ impl Weights {
     /// Like [`get_or_init`](Weights::get_or_init), for a layer that can use a quantized matrix as it is.
     pub fn matrix(&self, name: &str, shape: [usize; 2], init: Init) -> Result<Weight> {
         let path = self.path.join(name);
-        self.hand_out_matrix(self.find(&path, &shape, Some(init))?, &path)
+        let matrix = self.find(&path, &shape, Some(init))?;
+        let stored = matrix.as_quantized().map(QTensor::qtype);
+        let matrix = match (self.qtype_for(&path, matrix.shape()?[1], stored), self.matrices) {
+            (_, Matrices::Dense(dtype)) => matrix.to_tensor().cast(dtype).into(),
+            (qtype, _) if qtype == stored => matrix,
+            (None, _) => matrix.to_tensor().into(),
+            (Some(qtype), _) => {
+                QTensor::quantize(&matrix.to_tensor(), qtype).map_err(|error| error.context(&path))?.into()
+            }
+        };
+        Ok(matrix.map_tensors(|stored| self.hand_out(stored, &path)))
+    }
+
+    /// Whether [`matrix`](Weights::matrix) would hand out the one called `name`, with rows of `width`, quantized.
+    pub(crate) fn is_quantized(&self, name: &str, width: usize) -> bool {
+        let path = self.path.join(name);
+        let stored = self.tensors.get(path.as_str()).filter(|_| self.contains(name));
+        self.qtype_for(&path, width, stored.and_then(Weight::as_quantized).map(QTensor::qtype)).is_some()
+    }
+
+    fn qtype_for(&self, path: &LayerPath, width: usize, stored: Option<QType>) -> Option<QType> {
+        match self.matrices {
+            _ if self.adapting.as_ref().is_some_and(|adapting| adapting.trains(path)) => None,
+            Matrices::AsStored => stored,
+            Matrices::Dense(_) => None,
+            Matrices::Quantized(wanted) => [wanted, QType::Q8_0]
+                .into_iter()
+                .find(|qtype| width.is_multiple_of(qtype.block_len()))
+                .or(stored),
+        }
     }
 
     fn dense(&self, name: &str, shape: impl IntoShape, init: Option<Init>) -> Result<Tensor> {
@@ -194,28 +276,13 @@ impl Weights {
                 format!("the tensor `{path}` has shape {found:?}, but the model needs {expected:?}");
             return Err(Error::new(ErrorKind::Shape, message));
         }
-        Ok(weight)
+        self.shard.map_or(Ok(weight.clone()), |shard| shard.cut(&weight)).map_err(|error| error.context(path))
     }
 
     fn hand_out(&self, tensor: &Tensor, path: &LayerPath) -> Tensor {
         let dtype = self.dtype.filter(|_| tensor.dtype().is_float()).unwrap_or(tensor.dtype());
         let is_frozen = self.adapting.as_ref().is_some_and(|adapting| adapting.freezes(path));
         mark_as_weight(&tensor.cast(dtype).to_device(self.device)).frozen(is_frozen)
-    }
-
-    fn hand_out_matrix(&self, matrix: Weight, path: &LayerPath) -> Result<Weight> {
-        let (width, stored) = (matrix.shape()?[1], matrix.as_quantized().map(QTensor::qtype));
-        let fitting =
-            |wanted| [wanted, QType::Q8_0].into_iter().find(|qtype| width.is_multiple_of(qtype.block_len()));
-        let is_trained = self.adapting.as_ref().is_some_and(|adapting| adapting.trains(path));
-        let matrix = match self.qtype.and_then(fitting) {
-            _ if is_trained => matrix.to_tensor().into(),
-            Some(qtype) if stored != Some(qtype) => {
-                QTensor::quantize(&matrix.to_tensor(), qtype).map_err(|error| error.context(path))?.into()
-            }
-            _ => matrix,
-        };
-        Ok(matrix.map_tensors(|stored| self.hand_out(stored, path)))
     }
 
     fn seed_for(&self, path: &LayerPath) -> Option<u64> {

@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tallow_core::{Error, ErrorKind, Key, Result, Tree, eval};
+use tallow_core::{Error, ErrorKind, Group, Key, Result, Tree, eval};
 
-use super::Dataset;
 use super::prefetch::Prefetched;
+use super::{Dataset, Portion};
 
 /// Cuts a dataset into batches, epoch after epoch.
 ///
@@ -17,6 +17,7 @@ pub struct DataLoader<B> {
     dataset: Arc<dyn Dataset<Batch = B>>,
     order: Order,
     prefetch: usize,
+    group: Group,
 }
 
 /// All that decides which examples a step gets.
@@ -37,7 +38,7 @@ impl<B: Tree + Send + 'static> DataLoader<B> {
             return Err(Error::new(ErrorKind::InvalidInput, cause));
         }
         let order = Order { examples: dataset.len(), batch_size, seed: None, drops_last: false };
-        Ok(DataLoader { dataset: Arc::new(dataset), order, prefetch: 2 })
+        Ok(DataLoader { dataset: Arc::new(dataset), order, prefetch: 2, group: Group::alone() })
     }
 
     /// Gives each epoch its own random order.
@@ -55,6 +56,14 @@ impl<B: Tree + Send + 'static> DataLoader<B> {
         DataLoader { prefetch: batches, ..self }
     }
 
+    /// A loader of this rank's part of each batch, whose size stays that of all ranks together.
+    ///
+    /// If a batch doesn't divide, the first ranks get one more example, and a rank that is left with none gets a
+    /// copy of the batch's first. The training loop shards its loaders itself, and weighs the parts.
+    pub fn shard(&self, group: &Group) -> Self {
+        DataLoader { dataset: self.dataset.clone(), group: group.clone(), ..*self }
+    }
+
     /// How many batches an epoch has.
     pub fn steps_per_epoch(&self) -> u64 {
         self.order.steps_per_epoch()
@@ -68,10 +77,12 @@ impl<B: Tree + Send + 'static> DataLoader<B> {
 
     /// The batches of these steps, which count from 0 and run on through the epochs.
     pub fn steps(&self, steps: Range<u64>) -> Batches<B> {
-        let (dataset, order) = (self.dataset.clone(), self.order);
+        let (dataset, order, group) = (self.dataset.clone(), self.order, self.group.clone());
         let mut shuffled = None;
         let batches = steps.map(move |step| {
-            let batch = dataset.batch(&order.indices(step, &mut shuffled)?)?;
+            let indices = order.indices(step, &mut shuffled)?;
+            let own = Portion::of(indices.len(), &group).map_or(0..indices.len(), |portion| portion.held());
+            let batch = dataset.batch(&indices[own])?;
             eval(&batch).map(|()| batch)
         });
         Batches(match self.prefetch {
@@ -85,6 +96,11 @@ impl<B: Tree + Send + 'static> DataLoader<B> {
 
     pub(crate) fn order(&self) -> Order {
         self.order
+    }
+
+    /// This rank's part of a step's batch, if it shares that.
+    pub(crate) fn portion(&self, step: u64) -> Option<Portion> {
+        Portion::of(self.order.places(step).len(), &self.group)
     }
 }
 

@@ -14,7 +14,9 @@
 
 mod dataset;
 mod loader;
+mod portion;
 mod prefetch;
 
 pub use dataset::{Dataset, TensorDataset};
 pub use loader::{Batches, DataLoader};
+pub(crate) use portion::Portion;

@@ -6,12 +6,13 @@ use tallow_core::{DType, Dim, LayerPath, Result, Tensor, Tree, layer_span};
 use super::norm::{Affine, expect_channels, per_channel};
 use crate::checks::{ensure, in_full_precision, widened};
 use crate::context::Statistic;
+use crate::data::Portion;
 use crate::{Context, Init, Module, Weights};
 
 /// Gives each channel of `[batch, channels, ..]` mean 0 and variance 1, then a learned scale and shift.
 ///
 /// Training uses the batch's statistics and folds them into running ones in the [`Context`], which inference
-/// uses. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
+/// uses. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`, and in a data-parallel run for `SyncBatchNorm`.
 #[derive(Tree, Clone, Debug)]
 pub struct BatchNorm {
     #[tree(flatten)]
@@ -74,11 +75,14 @@ impl BatchNorm {
     /// `x` less the batch's mean, and the batch's variance.
     fn centre_on_batch(&self, x: &Tensor, context: &mut Context) -> (Tensor, Tensor) {
         let axes: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
-        let mean = x.mean(&axes[..]);
+        let mean_of = |x: &Tensor| match &context.portion {
+            Some(portion) => mean_over_ranks(x, &axes, portion),
+            None => (x.mean(&axes[..]), Tensor::full((), values_per_channel(x), x.dtype())),
+        };
+        let (mean, count) = mean_of(x);
         let centred = x - per_channel(&mean, x);
-        let variance = centred.square().mean(&axes[..]);
-        let count = values_per_channel(x);
-        let unbiased = variance.stop_gradient() * count / (count - 1);
+        let variance = mean_of(&centred.square()).0;
+        let unbiased = variance.stop_gradient() * &count / (count - 1);
         for (running, latest) in [(&self.running_mean, mean.stop_gradient()), (&self.running_var, unbiased)] {
             context.update(running, |old| (old + (latest - old) * self.momentum).cast(old.dtype()));
         }
@@ -93,7 +97,9 @@ impl Module for BatchNorm {
         op("batch_norm", || {
             expect_channels(x, self.channels)?;
             if context.is_training() && !x.is_shapeless() {
-                let has_spread = values_per_channel(x).get()? > 1;
+                let count =
+                    context.portion.iter().fold(values_per_channel(x), |own, portion| portion.in_all(own));
+                let has_spread = count.get()? > 1;
                 ensure!(
                     has_spread,
                     Shape,
@@ -119,6 +125,14 @@ impl Module for BatchNorm {
             }))
         })
     }
+}
+
+/// The mean over all ranks' examples, and how many values that is over.
+fn mean_over_ranks(x: &Tensor, axes: &[usize], portion: &Portion) -> (Tensor, Tensor) {
+    let own = Tensor::concat(&[x.sum(axes), Tensor::full([1], values_per_channel(x), x.dtype())], 0);
+    let all = portion.group.all_sum(&(own * i32::from(portion.is_counted())));
+    let count = all.get(0, -1).stop_gradient();
+    (all.narrow(0, 0, x.dim(1)) / &count, count)
 }
 
 fn values_per_channel(x: &Tensor) -> Dim {

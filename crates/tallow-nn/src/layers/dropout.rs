@@ -52,7 +52,7 @@ impl<const N: usize> Module for DropoutNd<N> {
             }
             shape.iter_mut().rev().take(N).for_each(|size| *size = Dim::from(1));
             let scale = if probability < 1.0 { 1.0 / (1.0 - probability) } else { 0.0 };
-            Ok(context.next_key().bernoulli(1.0 - probability, shape).select(x * scale, 0))
+            Ok(context.uniform(&shape).lt(1.0 - probability).select(x * scale, 0))
         })
     }
 }

@@ -3,18 +3,23 @@
 use tallow_core::internal::op;
 use tallow_core::{LayerPath, Result, Tensor, Tree, Weight, layer_span};
 
+use super::sharding::Sharding;
 use crate::lora::Adapter;
 use crate::module::stateless_modules;
-use crate::{Init, Weights};
+use crate::{Init, Split, Weights};
 
 /// `x · weightᵀ + bias`, with `weight` as `[outputs, inputs]`. The weight may be quantized, and a
 /// [`Lora`](crate::Lora) can adapt it.
+///
+/// In a sharded model a plain layer is replicated: every rank holds all of it. See [`Split`] for the other kinds.
 #[derive(Tree, Clone, Debug)]
 pub struct Linear {
     weight: Weight,
     bias: Option<Tensor>,
     #[tree(flatten)]
     adapter: Option<Adapter>,
+    #[tree(static)]
+    sharding: Option<Sharding>,
     path: LayerPath,
 }
 
@@ -29,6 +34,40 @@ impl Linear {
         Linear::build(inputs, outputs, None, weights)
     }
 
+    /// A layer of which each rank holds some of the outputs. It takes the whole input, and gives its own outputs.
+    pub fn column_parallel(
+        inputs: usize,
+        outputs: &Split,
+        has_bias: bool,
+        weights: &Weights,
+    ) -> Result<Linear> {
+        let bias = has_bias.then_some(Init::for_fan_in(inputs));
+        let layer = Linear::build(inputs, outputs.total(), bias, &weights.split(outputs, 0))?;
+        Ok(Linear { sharding: Sharding::Outputs(outputs.clone()).unless_alone(), ..layer })
+    }
+
+    /// A layer that takes each rank's own part of the inputs, and gives every rank the whole output.
+    ///
+    /// A rank holds the weights of its inputs, the products are summed, and then the bias is added.
+    ///
+    /// A quantized layer gathers the inputs instead, holds some of the outputs, and gathers those. That fits blocks
+    /// of any length, and gives the very bits that one process does. A sum in another order wouldn't do: the next
+    /// layer rounds its input to 8 bits, which turns the last bit of a sum into other tokens.
+    pub fn row_parallel(inputs: &Split, outputs: usize, has_bias: bool, weights: &Weights) -> Result<Linear> {
+        let (width, init) = (inputs.total(), Init::for_fan_in(inputs.total()));
+        if weights.is_quantized("weight", width) {
+            let outputs = Split::even(outputs, inputs.group());
+            let layer = Linear::column_parallel(width, &outputs, has_bias, weights)?;
+            return Ok(Linear {
+                sharding: Sharding::Gathered { inputs: inputs.clone(), outputs }.unless_alone(),
+                ..layer
+            });
+        }
+        let layer = Linear::without_bias(width, outputs, &weights.split(inputs, 1))?;
+        let bias = has_bias.then(|| weights.get_or_init("bias", [outputs], init)).transpose()?;
+        Ok(Linear { bias, sharding: Sharding::Inputs(inputs.clone()).unless_alone(), ..layer })
+    }
+
     pub(super) fn build(
         inputs: usize,
         outputs: usize,
@@ -39,13 +78,13 @@ impl Linear {
         let bias = bias.map(|init| weights.get_or_init("bias", [outputs], init)).transpose()?;
         let path = weights.path();
         let (weight, adapter) = match &weights.adapting {
-            Some(adapting) => adapting.adapt(weight, &path)?,
+            Some(adapting) => adapting.adapt(weight, [outputs, inputs], weights.shard, &path)?,
             None => (weight, None),
         };
-        Ok(Linear { weight, bias, adapter, path })
+        Ok(Linear { weight, bias, adapter, sharding: None, path })
     }
 
-    /// The `[outputs, inputs]` matrix, without an adapter's share.
+    /// The `[outputs, inputs]` matrix, without an adapter's share. A sharded layer has only this rank's part.
     pub fn weight(&self) -> &Weight {
         &self.weight
     }
@@ -59,6 +98,34 @@ impl Linear {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         let _span = layer_span!("linear", &self.path);
+        match &self.sharding {
+            None => self.apply(x),
+            Some(Sharding::Outputs(outputs)) => self.own_outputs(x, outputs),
+            Some(Sharding::Gathered { inputs, outputs }) => {
+                outputs.gather(&self.own_outputs(&inputs.gather(x), outputs))
+            }
+            Some(Sharding::Inputs(inputs)) => {
+                let (mut part, group) = (Linear { bias: None, ..self.clone() }, inputs.group());
+                part.adapter.iter_mut().for_each(|adapter| adapter.up = group.sum_gradients(&adapter.up));
+                with_bias(group.sum_partials(&part.apply(x)), self.bias.as_ref())
+            }
+        }
+    }
+
+    #[track_caller]
+    fn own_outputs(&self, x: &Tensor, outputs: &Split) -> Tensor {
+        let (mut part, group) = (self.clone(), outputs.group());
+        for rows in [&mut part.weight as &mut dyn Tree, &mut part.bias] {
+            rows.for_each_tensor_mut(&mut |rows| *rows = outputs.tied(rows));
+        }
+        if let Some(adapter) = &mut part.adapter {
+            (adapter.down, adapter.up) = (group.sum_gradients(&adapter.down), outputs.tied(&adapter.up));
+        }
+        part.apply(&group.sum_gradients(x))
+    }
+
+    #[track_caller]
+    fn apply(&self, x: &Tensor) -> Tensor {
         let output = with_bias(times_transposed(x, &self.weight, &self.path), self.bias.as_ref());
         match &self.adapter {
             Some(adapter) => adapter.forward(x).cast(output.dtype()) + output,

@@ -45,6 +45,13 @@ macro_rules! optimizer {
                 }
             )*
 
+            /// Keeps each weight's state on just one rank of `group`, which computes its step and sends the result.
+            ///
+            /// All ranks must then call `update`, with the same gradients. Checkpoints hold the whole state.
+            pub fn sharded(self, group: &tallow_core::Group) -> Self {
+                Self(self.0.sharded(group))
+            }
+
             /// How many steps have been taken, as an `i64` scalar.
             pub fn steps(&self) -> &Tensor {
                 &self.0.steps

@@ -26,6 +26,7 @@ mod momentum;
 mod multi;
 mod muon;
 mod schedule;
+mod sharded;
 mod state;
 
 use tallow_core::{Error, ErrorKind, Tensor, Tree, eval};
@@ -39,6 +40,9 @@ pub use momentum::{Lion, Sgd};
 pub use multi::MultiOptimizer;
 pub use muon::Muon;
 pub use schedule::Schedule;
+pub use sharded::average_gradients;
+#[cfg(feature = "io")]
+pub(crate) use sharded::{Home, Lodged};
 
 /// A way to move a model's weights against their gradients.
 pub trait Optimizer: Tree + Clone {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Index;
 
-use tallow_core::{DType, Device, Dim, Tensor, Tree};
+use tallow_core::{DType, Device, Dim, Group, Tensor, Tree};
 
+use super::sharded::{Home, share_out, spread_weights};
 use super::{Schedule, invalid, is_trainable, settled, widened, zip_tensors};
 
 /// An optimizer's settings, and the formula that they are part of.
@@ -51,6 +52,8 @@ impl Index<&str> for Moments {
 /// What is kept for one weight.
 #[derive(Tree, Clone, Debug)]
 struct Kept {
+    #[tree(static)]
+    home: Option<Home>,
     /// The weight in `f32`, if it has a half type.
     master: Option<Tensor>,
     #[tree(flatten)]
@@ -63,16 +66,37 @@ impl Kept {
     fn new(weight: &Tensor) -> Kept {
         let wide = widened(weight);
         let layout = (wide.all_dims(), wide.dtype(), wide.device());
-        Kept { master: (wide.dtype() != weight.dtype()).then_some(wide), moments: Moments::default(), layout }
+        Kept {
+            home: None,
+            master: (wide.dtype() != weight.dtype()).then_some(wide),
+            moments: Moments::default(),
+            layout,
+        }
     }
 
     /// Starts the moments that `rule` needs and that aren't there yet, and drops those that it doesn't.
     fn prepare(&mut self, rule: &impl Rule) {
         let (shape, dtype, device) = &self.layout;
         let mut old = std::mem::take(&mut self.moments.0);
-        for (name, first) in rule.moments(&Tensor::zeros(&shape[..], *dtype).to_device(*device)) {
+        let firsts = BTreeMap::from_iter(rule.moments(&Tensor::zeros(&shape[..], *dtype).to_device(*device)));
+        if let Some(home) = &mut self.home {
+            home.shapes = self
+                .master
+                .iter()
+                .map(|_| shape.clone())
+                .chain(firsts.values().map(Tensor::all_dims))
+                .collect();
+        }
+        for (name, first) in firsts {
             self.moments.0.insert(name.to_string(), old.remove(name).unwrap_or(first));
         }
+        if self.is_elsewhere() {
+            self.for_each_tensor_mut(&mut |tensor| *tensor = Tensor::zeros([0], tensor.dtype()));
+        }
+    }
+
+    fn is_elsewhere(&self) -> bool {
+        self.home.as_ref().is_some_and(|home| !home.is_here())
     }
 
     fn step(&mut self, name: &str, weight: &Tensor, gradient: &Tensor, formula: &impl Formula) -> Tensor {
@@ -84,6 +108,9 @@ impl Kept {
             return invalid(format!(
                 "the optimizer knows `{name}` with shape {shape:?}, but is given {found:?}"
             ));
+        }
+        if self.is_elsewhere() {
+            return weight.clone();
         }
         let mut wide = weight.cast(*dtype);
         if let Some(master) = &self.master {
@@ -124,8 +151,34 @@ impl<R: Rule> State<R> {
         self
     }
 
+    pub fn sharded(mut self, group: &Group) -> Self {
+        if self.group().is_some() {
+            self.steps = invalid("the optimizer is already sharded");
+        } else if group.size() > 1 {
+            let count = |kept: &Kept| kept.layout.0.iter().copied().product::<Dim>().size().unwrap_or(0);
+            let owners = share_out(&self.kept.values().map(count).collect::<Vec<_>>(), group.size());
+            for (kept, rank) in self.kept.values_mut().zip(owners) {
+                kept.home = Some(Home { group: group.clone(), rank, shapes: Vec::new() });
+            }
+        }
+        self.with(|_| ())
+    }
+
+    fn group(&self) -> Option<&Group> {
+        Some(&self.kept.values().next()?.home.as_ref()?.group)
+    }
+
     pub fn update<M: Tree>(mut self, mut model: M, gradients: &M) -> (M, Self) {
         self.step(&mut model, gradients);
+        if let Some(group) = self.group() {
+            let owner = |((name, weight), gradient): ((String, &Tensor), &Tensor)| {
+                let kept = self.kept.get(&name).filter(|_| !gradient.is_absent() && !weight.is_frozen())?;
+                Some(kept.home.as_ref()?.rank)
+            };
+            let owners: Vec<_> =
+                model.named_tensors().into_iter().zip(gradients.tensors()).map(owner).collect();
+            spread_weights(&mut model, &owners, group);
+        }
         settled((model, self))
     }
 

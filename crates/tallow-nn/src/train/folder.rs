@@ -41,6 +41,14 @@ impl RunFolder {
         Ok((RunFolder { path: path.to_owned(), data, log, curves, lock }, state, step))
     }
 
+    /// The state of the checkpoint that the first rank, which has the folder, found at `step`.
+    pub fn follow<T: Tree>(path: &Path, fresh: T, step: u64) -> Result<T> {
+        let unshared = |error: Error| error.context("to resume, every rank must see the same folder");
+        let (state, found) = checkpoint::load(&path.join(CHECKPOINT), fresh, None).map_err(unshared)?;
+        let cause = format!("{}: the checkpoint is of step {found}, not {step}", path.display());
+        if found == step { Ok(state) } else { Err(unshared(Error::new(ErrorKind::Distributed, cause))) }
+    }
+
     pub fn record(&mut self, step: u64, epoch: u64, split: Split, scores: &Scores) -> Result<()> {
         let row = |(metric, value)| Row { step, epoch, split, metric, value: value as f32 };
         let rows: Vec<_> = scores.iter().map(row).collect();

@@ -5,6 +5,8 @@ use std::fmt;
 
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
+use crate::data::Portion;
+
 const LOSS: &str = "loss";
 
 /// A batch's loss, and other scalars to watch. A bare loss converts to it.
@@ -15,12 +17,13 @@ pub struct Metrics {
     loss: Tensor,
     #[tree(flatten)]
     others: BTreeMap<String, Tensor>,
+    terms: Option<Tensor>,
 }
 
 impl Metrics {
     /// Only the loss, which is what training lowers.
     pub fn new(loss: Tensor) -> Metrics {
-        Metrics { loss, others: BTreeMap::new() }
+        Metrics { loss, others: BTreeMap::new(), terms: None }
     }
 
     /// Adds a metric: a mean over the batch, so that batches can be averaged by their sizes.
@@ -35,6 +38,26 @@ impl Metrics {
         self
     }
 
+    /// Says that the metrics are means over this many terms, such as the labels that aren't padding.
+    ///
+    /// A data-parallel run weighs each rank's loss by it, and otherwise by the rank's number of examples.
+    pub fn over(self, terms: Tensor) -> Metrics {
+        Metrics { terms: Some(terms.stop_gradient()), ..self }
+    }
+
+    /// This rank's part of the whole batch's metrics, which are the sum of the ranks' parts.
+    pub(super) fn weighted(self, portion: &Portion) -> Metrics {
+        let share = match &self.terms {
+            Some(terms) => {
+                let own = terms.reshape(()).cast(DType::F32) * i32::from(portion.is_counted());
+                &own / portion.group.all_sum(&own)
+            }
+            None => Tensor::new(portion.share() as f32),
+        };
+        // The mean of no terms is NaN.
+        Metrics { terms: None, ..self }.map_tensors(|value| share.eq(0).select(0, value * &share))
+    }
+
     /// The loss.
     pub fn loss(&self) -> &Tensor {
         &self.loss
@@ -47,7 +70,8 @@ impl Metrics {
             let value = value.item().map_err(|error| error.context(format_args!("the metric `{name}`")))?;
             Ok((name, value))
         };
-        self.named_tensors().into_iter().map(read).collect::<Result<_>>().map(Scores)
+        let others = self.others.iter().map(|(name, value)| (name.clone(), value));
+        [(LOSS.to_owned(), &self.loss)].into_iter().chain(others).map(read).collect::<Result<_>>().map(Scores)
     }
 }
 

@@ -11,6 +11,8 @@ mod log;
 mod metrics;
 #[cfg(feature = "train")]
 mod progress;
+#[cfg(feature = "train")]
+mod ranks;
 mod state;
 #[cfg(feature = "train")]
 mod trainer;

@@ -5,7 +5,8 @@ use tallow_core::{Key, Result, Tree, value_and_grad};
 use super::metrics::Average;
 use super::{Metrics, Scores};
 use crate::Context;
-use crate::data::DataLoader;
+use crate::buckets::in_buckets;
+use crate::data::{DataLoader, Portion};
 use crate::optim::{Optimizer, settled};
 
 /// A model in training, with its optimizer, its random key and its running statistics.
@@ -36,14 +37,20 @@ impl<M: Tree + Clone, O: Optimizer> TrainState<M, O> {
         loss: impl FnOnce(&M, &B, &mut Context) -> Y,
     ) -> (Self, Metrics) {
         let TrainState { model, optimizer, mut context } = self;
-        let forward = |model: &M| (loss(model, batch, &mut context).into(), context);
-        let ((metrics, context), gradients) = value_and_grad(forward, &model);
+        let portion = context.portion.clone();
+        let forward = |model: &M| {
+            (portion.iter().fold(loss(model, batch, &mut context).into(), Metrics::weighted), context)
+        };
+        let ((metrics, mut context), gradients) = value_and_grad(forward, &model);
+        let (gradients, metrics) = summed((gradients, metrics), context.portion.take());
         let (mut model, optimizer) = optimizer.update(model, &gradients);
         context.store_statistics(&mut model);
         settled((TrainState { model, optimizer, context }, metrics))
     }
 
     /// The mean of each metric over the examples of one epoch, with the model in inference mode.
+    ///
+    /// With a [sharded](DataLoader::shard) loader the ranks share the work, and all get the same scores.
     pub fn evaluate<B: Tree + Send + 'static, Y: Into<Metrics>>(
         &self,
         data: &DataLoader<B>,
@@ -51,9 +58,21 @@ impl<M: Tree + Clone, O: Optimizer> TrainState<M, O> {
     ) -> Result<Scores> {
         let (mut context, mut average) = (self.context.for_inference(), Average::default());
         for (step, batch) in (0..).zip(data.epoch(0)) {
-            let metrics = loss(&self.model, &batch?, &mut context).into();
-            average.add(&metrics.read()?, data.order().places(step).len());
+            context.portion = data.portion(step);
+            let metrics = data
+                .portion(step)
+                .iter()
+                .fold(loss(&self.model, &batch?, &mut context).into(), Metrics::weighted);
+            average.add(&summed(metrics, context.portion.take()).read()?, data.order().places(step).len());
         }
         Ok(average.finish())
     }
+}
+
+/// The sum over the ranks that share a batch, if any do.
+fn summed<T: Tree>(mut parts: T, portion: Option<Portion>) -> T {
+    if let Some(Portion { group, .. }) = portion {
+        in_buckets(&mut parts, |_, _| true, |bucket| group.all_sum(bucket));
+    }
+    parts
 }

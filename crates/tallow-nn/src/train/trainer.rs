@@ -3,18 +3,20 @@
 use std::mem;
 use std::path::PathBuf;
 
-use tallow_core::{Error, ErrorKind, Result, Tree, compile};
+use tallow_core::{Error, ErrorKind, Group, Result, Tree, compile};
 
-use super::folder::RunFolder;
 use super::log::Split;
 use super::metrics::Average;
 use super::progress::Progress;
-use super::{Metrics, TrainState};
+use super::{Metrics, TrainState, checkpoint, ranks};
 use crate::Context;
 use crate::data::DataLoader;
 use crate::optim::Optimizer;
 
 /// Runs training steps over a loader's batches, with progress, validation, a log and checkpoints.
+///
+/// Under `mpirun` it is data-parallel: each rank computes a part of every batch, and the first writes the progress
+/// and the files. The loaders' batch sizes are those of all ranks together.
 ///
 /// ```
 /// # use tallow_core::*;
@@ -37,6 +39,7 @@ pub struct Trainer<'a, B> {
     steps: u64,
     folder: Option<PathBuf>,
     checkpoint_every: Option<u64>,
+    group: Option<Group>,
     is_quiet: bool,
     is_compiled: bool,
 }
@@ -51,6 +54,7 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
             steps,
             folder: None,
             checkpoint_every: None,
+            group: None,
             is_quiet: false,
             is_compiled: true,
         }
@@ -81,6 +85,12 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
         Trainer { checkpoint_every: Some(steps), ..self }
     }
 
+    /// Shares the batches among these ranks, and not the [world](Group::world). With [`Group::alone`], each process
+    /// under a launcher trains by itself.
+    pub fn group(self, group: &Group) -> Self {
+        Trainer { group: Some(group.clone()), ..self }
+    }
+
     /// Writes nothing to standard error.
     pub fn quiet(self) -> Self {
         Trainer { is_quiet: true, ..self }
@@ -100,27 +110,45 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
         state: TrainState<M, O>,
         loss: impl Fn(&M, &B, &mut Context) -> Y + Sync,
     ) -> Result<TrainState<M, O>> {
+        let group = self.group.clone().map_or_else(Group::world, Ok)?;
+        group.agree(self.expect_same_on(&group).and_then(|()| self.run(state, loss, &group)))
+    }
+
+    fn expect_same_on(&self, group: &Group) -> Result<()> {
+        let validation = self.validation.map_or("none".into(), |data| data.order().to_string());
+        let (order, steps, has_folder) = (self.data.order(), self.steps, self.folder.is_some());
+        let interval = self.checkpoint_interval()?;
+        let settings = format!(
+            "{order} steps={steps} folder={has_folder} checkpoint_every={interval} validation: {validation}"
+        );
+        ranks::expect_same(&settings, group)
+    }
+
+    fn run<M: Tree + Clone, O: Optimizer, Y: Into<Metrics>>(
+        &self,
+        state: TrainState<M, O>,
+        loss: impl Fn(&M, &B, &mut Context) -> Y + Sync,
+        group: &Group,
+    ) -> Result<TrainState<M, O>> {
         let plain = |(state, batch): (TrainState<M, O>, B)| state.step(&batch, &loss);
         let compiled = compile(plain);
         let take_step =
             |argument| if self.is_compiled { compiled.call(argument) } else { Ok(plain(argument)) };
 
-        let (order, epoch_length) = (self.data.order(), self.data.steps_per_epoch());
+        let (data, validation) = (self.data.shard(group), self.validation.map(|data| data.shard(group)));
+        let (order, epoch_length) = (data.order(), data.steps_per_epoch());
         let checkpoint_every = self.checkpoint_interval()?;
-        let (mut folder, mut state, done) = match &self.folder {
-            Some(path) => RunFolder::open(path, state, order.to_string())
-                .map(|(run, state, done)| (Some(run), state, done))?,
-            None => (None, state, 0),
-        };
+        let (mut folder, mut state, done) =
+            ranks::start(state, self.folder.as_deref(), order.to_string(), group)?;
         let (mut progress, mut average) =
-            (Progress::start(done, self.steps, self.is_quiet), Average::default());
+            (Progress::start(done, self.steps, self.is_quiet || group.rank() > 0), Average::default());
         // A model may hold infinities on purpose, as a mask does.
         let intended = count_not_finite(&state.model)?;
         if done > 0 {
             progress.note(format_args!("resuming after step {done} of {}", self.steps));
         }
 
-        for (index, batch) in (done..self.steps).zip(self.data.steps(done..self.steps)) {
+        for (index, batch) in (done..self.steps).zip(data.steps(done..self.steps)) {
             let (step, epoch) = (index + 1, index / epoch_length + 1);
             let at_step = |error: Error| error.context(format_args!("step {step}"));
             let mut record = |split, scores: &_| {
@@ -128,6 +156,7 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
             };
 
             let metrics;
+            state.context.portion = data.portion(index);
             (state, metrics) = take_step((state, batch.map_err(at_step)?)).map_err(at_step)?;
             let scores = metrics
                 .read()
@@ -145,7 +174,7 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
             let is_due = |interval| step.is_multiple_of(interval) || step == self.steps;
             if is_due(epoch_length) {
                 let mut summary = mem::take(&mut average).finish().to_string();
-                if let Some(data) = self.validation {
+                if let Some(data) = &validation {
                     let scores = state.evaluate(data, &loss).map_err(|error| error.context("validation"))?;
                     record(Split::Validation, &scores)?;
                     summary += &format!("; validation {scores}");
@@ -159,7 +188,11 @@ impl<'a, B: Tree + Clone + Send + 'static> Trainer<'a, B> {
                         "some weights are no longer finite; look for a gradient that is NaN or too large";
                     return Err(at_step(Error::new(ErrorKind::InvalidInput, cause)));
                 }
-                folder.as_ref().map_or(Ok(()), |folder| folder.save(&state, step))?;
+                match &folder {
+                    Some(folder) => folder.save(&state, step)?,
+                    None if self.folder.is_some() => drop(checkpoint::collect(&state)?),
+                    None => {}
+                }
             }
         }
         Ok(state)

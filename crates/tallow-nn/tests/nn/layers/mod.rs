@@ -7,6 +7,7 @@ mod lora;
 mod losses;
 mod modes;
 mod quantized;
+mod sharding;
 mod values;
 mod weights;
 

@@ -2,6 +2,8 @@
 
 mod checkpoints;
 mod data;
+#[cfg(feature = "mpi")]
+mod data_parallel;
 mod networks;
 mod optimizers;
 mod processes;
