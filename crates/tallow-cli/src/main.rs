@@ -10,6 +10,7 @@ mod input;
 mod model;
 mod output;
 mod progress;
+mod ranks;
 mod spans;
 
 use std::process::ExitCode;
@@ -40,7 +41,7 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    match run(arguments) {
+    match ranks::agreed(run(arguments)) {
         Ok(()) | Err(Stop::ClosedPipe) => ExitCode::SUCCESS,
         Err(Stop::Failed(error)) => {
             note(format_args!("error: {}", error.message()));

@@ -6,6 +6,7 @@ use tallow::{DType, LanguageModel, QType, Result};
 
 use crate::device::DeviceOption;
 use crate::progress::model_source;
+use crate::ranks;
 
 #[derive(Args)]
 pub struct ModelArgs {
@@ -20,6 +21,9 @@ pub struct ModelArgs {
     /// A LoRA adapter in PEFT's layout: a folder or a hub id
     #[arg(long, value_name = "FOLDER")]
     adapter: Option<String>,
+    /// Spread the model over the ranks that mpirun or srun started
+    #[arg(long)]
+    tensor_parallel: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +47,11 @@ fn weight_type(name: &str) -> Result<WeightType, &'static str> {
 }
 
 impl ModelArgs {
+    /// Call this first, so that only one rank reports a mistake.
+    pub fn join_ranks(&self) -> Result<()> {
+        if self.tensor_parallel { ranks::join() } else { Ok(()) }
+    }
+
     pub fn load(&self) -> Result<LanguageModel> {
         let mut options = match self.dtype {
             Some(WeightType::Float(dtype)) => DecoderOptions::new().dtype(dtype),
@@ -52,6 +61,6 @@ impl ModelArgs {
         if let Some(adapter) = &self.adapter {
             options = options.adapter(model_source(adapter));
         }
-        LanguageModel::load_with(self.device.source(&self.model), &options)
+        LanguageModel::load_with(self.device.source(&self.model), &options.sharded(&ranks::group()))
     }
 }

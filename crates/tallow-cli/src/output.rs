@@ -1,10 +1,12 @@
 //! Results on standard output, and everything else on standard error.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 use tallow::Error;
+
+use crate::ranks;
 
 /// Why a command ended early.
 pub enum Stop {
@@ -19,11 +21,15 @@ impl From<Error> for Stop {
     }
 }
 
-pub struct Results(BufWriter<StdoutLock<'static>>);
+pub struct Results(BufWriter<Box<dyn Write>>);
 
 impl Results {
     pub fn new() -> Self {
-        Self(BufWriter::new(io::stdout().lock()))
+        Self(BufWriter::new(if ranks::is_silent() {
+            Box::new(io::sink())
+        } else {
+            Box::new(io::stdout().lock())
+        }))
     }
 
     pub fn line(&mut self, text: impl Display) -> Result<(), Stop> {
@@ -54,7 +60,9 @@ fn write_failed(cause: io::Error) -> Stop {
 
 /// Tells the user something. Unlike `eprintln!`, this survives a closed standard error.
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{message}");
+    if !ranks::is_silent() {
+        let _ = writeln!(io::stderr(), "{message}");
+    }
 }
 
 /// Warns of texts that were cut: the first few one by one, and the rest as a count when dropped.

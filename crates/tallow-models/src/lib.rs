@@ -16,6 +16,7 @@ mod decoder;
 mod download;
 mod encoder;
 mod generation;
+mod joined;
 mod json;
 mod named;
 mod peft;

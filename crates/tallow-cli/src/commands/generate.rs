@@ -11,6 +11,7 @@ use crate::generation::{GenerationArgs, print_answer, report_end};
 use crate::help::examples;
 use crate::input::read_standard_input;
 use crate::output::{Results, Stop, note};
+use crate::ranks;
 
 #[derive(Args)]
 #[command(after_help = examples(&[
@@ -30,8 +31,11 @@ pub struct Generate {
 
 impl Generate {
     pub fn run(self) -> Result<(), Stop> {
+        self.generation.model.join_ranks()?;
         let options = self.generation.options()?;
-        let prompt = self.prompt.filter(|prompt| prompt != "-").map_or_else(read_standard_input, Ok)?;
+        let read =
+            || self.prompt.filter(|prompt| prompt != "-").map_or_else(read_standard_input, Ok).map(Some);
+        let prompt = ranks::from_first(read)?.unwrap_or_default();
         if prompt.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "the prompt is empty").into());
         }
@@ -48,7 +52,12 @@ impl Generate {
 
         // A file gets the text and nothing more, but the figures still start on a line of their own.
         if !generation.text.is_empty() && !generation.text.ends_with('\n') {
-            if io::stdout().is_terminal() { Results::new().piece('\n')? } else { note("") }
+            // `mpirun` gives each rank a terminal, wherever its own output goes.
+            if io::stdout().is_terminal() && ranks::group().size() == 1 {
+                Results::new().piece('\n')?
+            } else {
+                note("")
+            }
         }
         report_end(&generation);
         report_speed(&generation);

@@ -11,6 +11,7 @@ use crate::input::{read_file, read_standard_input};
 use crate::model::ModelArgs;
 use crate::output::{Results, Stop, note};
 use crate::progress::share_bar;
+use crate::ranks;
 
 #[derive(Args)]
 #[command(after_help = examples(&["tallow perplexity --model smollm2.gguf --chunks 20 book.txt"]))]
@@ -29,7 +30,9 @@ pub struct Perplexity {
 
 impl Perplexity {
     pub fn run(self) -> Result<(), Stop> {
-        let text = if self.file == Path::new("-") { read_standard_input() } else { read_file(&self.file) }?;
+        self.model.join_ranks()?;
+        let read = || if self.file == Path::new("-") { read_standard_input() } else { read_file(&self.file) };
+        let text = ranks::from_first(|| read().map(Some))?.unwrap_or_default();
         let options = self.context.into_iter().fold(PerplexityOptions::new(), PerplexityOptions::context);
         let options = self.chunks.into_iter().fold(options, PerplexityOptions::max_chunks);
         let (model, bar) = (until_exit(self.model.load()?), share_bar());

@@ -12,7 +12,13 @@ mod graphs;
 #[path = "../../../tallow-io/tests/io/mock_hub.rs"]
 mod mock_hub;
 mod quantize;
+#[cfg(feature = "mpi")]
+#[allow(dead_code, reason = "the tests of tallow-core use the rest")]
+#[path = "../../../tallow-core/tests/core/support/ranks.rs"]
+mod ranks;
 mod rerank;
+#[cfg(feature = "mpi")]
+mod tensor_parallel;
 mod timing;
 mod transcribe;
 mod weight_files;

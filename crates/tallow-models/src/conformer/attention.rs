@@ -1,9 +1,8 @@
 //! Self-attention that knows how far apart two frames are, and not where they stand.
 
 use tallow_core::{AttentionOptions, DType, Dim, LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_nn::{Embedding, Init, Linear, SinusoidalPositionalEncoding, Weights};
+use tallow_nn::{Embedding, Init, Linear, SinusoidalPositionalEncoding, Split, Weights};
 
-use super::block::linear;
 use super::config::{ConformerConfig, Form, Phi4};
 
 /// What the attention of every block shares in one pass.
@@ -29,6 +28,7 @@ pub(super) struct Attention {
     o_proj: Linear,
     #[tree(flatten)]
     relative_keys: Option<RelativeKeys>,
+    /// How many this rank has.
     #[tree(static)]
     heads: usize,
     path: LayerPath,
@@ -36,15 +36,17 @@ pub(super) struct Attention {
 
 impl Attention {
     pub fn new(config: &ConformerConfig, w: &Weights) -> Result<Self> {
-        let projection = |name| linear(config, config.width, config.width, &w.at(name));
+        let (heads, width, has_bias) = (config.split_heads(w)?, config.width, config.has_linear_bias());
+        let features = heads.times(width / config.heads);
+        let projection = |name| Linear::column_parallel(width, &features, has_bias, &w.at(name));
         let is_fast = matches!(config.form, Form::Fast(_));
         Ok(Self {
             q_proj: projection("q_proj")?,
             k_proj: projection("k_proj")?,
             v_proj: projection("v_proj")?,
-            o_proj: projection("o_proj")?,
-            relative_keys: is_fast.then(|| RelativeKeys::new(config, w)).transpose()?,
-            heads: config.heads,
+            o_proj: Linear::row_parallel(&features, width, has_bias, &w.at("o_proj"))?,
+            relative_keys: is_fast.then(|| RelativeKeys::new(config, &heads, w)).transpose()?,
+            heads: heads.own().len(),
             path: w.path(),
         })
     }
@@ -83,11 +85,16 @@ struct RelativeKeys {
 }
 
 impl RelativeKeys {
-    fn new(config: &ConformerConfig, w: &Weights) -> Result<Self> {
+    fn new(config: &ConformerConfig, heads: &Split, w: &Weights) -> Result<Self> {
         let depth = config.width / config.heads;
-        let bias = |name| w.get_or_init(name, [config.heads, depth], Init::Constant(0.0));
+        let bias = |name| w.split(heads, 0).get_or_init(name, [config.heads, depth], Init::Constant(0.0));
         Ok(Self {
-            projection: Linear::without_bias(config.width, config.width, &w.at("relative_k_proj"))?,
+            projection: Linear::column_parallel(
+                config.width,
+                &heads.times(depth),
+                false,
+                &w.at("relative_k_proj"),
+            )?,
             content_bias: bias("bias_u")?,
             distance_bias: bias("bias_v")?,
             scale: (depth as f64).powf(-0.5),
@@ -115,9 +122,9 @@ pub(super) struct DistanceBias {
 }
 
 impl DistanceBias {
-    pub fn new(form: Phi4, heads: usize, w: &Weights) -> Result<Self> {
+    pub fn new(form: Phi4, heads: &Split, w: &Weights) -> Result<Self> {
         let rows = form.max_distance * if form.is_symmetric { 1 } else { 2 };
-        Ok(Self { table: Embedding::new(rows, heads, &w.at("bias_values"))?, form })
+        Ok(Self { table: Embedding::new(rows, heads.total(), &w.at("bias_values").split(heads, 1))?, form })
     }
 
     /// `[heads, queries, keys]`.

@@ -1,11 +1,12 @@
 //! A conformer block: attention and a convolution, between two halves of a feed-forward layer.
 
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_nn::{Activation, Context, Dropout, LayerNorm, Linear, Module, Weights};
+use tallow_nn::{Activation, Context, Dropout, LayerNorm, Linear, Module, Split, Weights};
 
 use super::attention::{Attention, Positions};
 use super::config::{ConformerConfig, Form};
 use super::convolution::Convolution;
+use crate::joined::Joined;
 use crate::named::Named;
 
 /// What a form calls a block's parts. Each part but the last has its norm's name first.
@@ -109,13 +110,11 @@ impl<T> Branch<T> {
 #[derive(Tree, Clone)]
 struct FeedForward {
     #[tree(flatten)]
-    up: Named<Linear>,
+    up: Named<Joined>,
     #[tree(flatten)]
     down: Named<Linear>,
     #[tree(static)]
     activation: Activation,
-    #[tree(static)]
-    is_gated: bool,
     dropout: Dropout,
 }
 
@@ -126,35 +125,21 @@ impl FeedForward {
             Form::Fast(_) => ("linear1", "linear2", 1),
             Form::Phi4(_) => ("gate_up_proj", "down_proj", 2),
         };
+        let (inner, has_bias) = (Split::even(inner_width, w.group()), config.has_linear_bias());
         Ok(Self {
-            up: Named::load(w, up, |w| linear(config, width, parts * inner_width, w))?,
-            down: Named::load(w, down, |w| linear(config, inner_width, width, w))?,
+            up: Named::load(w, up, |w| Joined::new(width, &vec![inner.clone(); parts], has_bias, w))?,
+            down: Named::load(w, down, |w| Linear::row_parallel(&inner, width, has_bias, w))?,
             activation,
-            is_gated: parts == 2,
             dropout: Dropout::new(config.inner_dropout),
         })
     }
 
     fn forward(&self, x: &Tensor, context: &mut Context) -> Tensor {
-        let inner = if self.is_gated {
-            gated(&self.up.forward(x), self.activation)
-        } else {
-            self.activation.forward(&self.up.forward(x))
+        let inner = match &self.up.forward(x)[..] {
+            [values, gates] => values * self.activation.forward(gates),
+            only => self.activation.forward(&only[0]),
         };
         self.down.forward(&self.dropout.forward(&inner, context))
-    }
-}
-
-/// The first half of the last axis, times `gate` of the second.
-pub(super) fn gated(x: &Tensor, gate: Activation) -> Tensor {
-    let [values, gates] = x.chunk(-1);
-    values * gate.forward(&gates)
-}
-
-pub(super) fn linear(config: &ConformerConfig, inputs: usize, outputs: usize, w: &Weights) -> Result<Linear> {
-    match config.form {
-        Form::Fast(form) if !form.has_linear_bias => Linear::without_bias(inputs, outputs, w),
-        _ => Linear::new(inputs, outputs, w),
     }
 }
 

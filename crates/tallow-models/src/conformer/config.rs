@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tallow_core::{Error, ErrorKind, Result};
 use tallow_io::ModelFiles;
-use tallow_nn::{Activation, SubsamplingOptions, Weights};
+use tallow_nn::{Activation, Split, SubsamplingOptions, Weights};
 
 use crate::activation::Activation as NamedActivation;
 use crate::json::{self, damaged, unsupported};
@@ -76,6 +76,15 @@ pub(super) struct Phi4 {
 }
 
 impl ConformerConfig {
+    pub(super) fn has_linear_bias(&self) -> bool {
+        !matches!(self.form, Form::Fast(form) if !form.has_linear_bias)
+    }
+
+    /// The heads that each rank of the weights' group has.
+    pub(super) fn split_heads(&self, weights: &Weights) -> Result<Split> {
+        Split::heads(self.heads, self.heads, weights.group()).map(|[heads, _]| heads)
+    }
+
     /// NVIDIA's FastConformer, with the sizes of Parakeet CTC 0.6B.
     pub fn fast_conformer() -> Self {
         Self::read_fast(Fields::default()).expect("the defaults are sound")

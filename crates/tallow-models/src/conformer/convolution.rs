@@ -1,9 +1,8 @@
 //! The part of a block that mixes neighbouring frames: a gate, then a depthwise convolution over time.
 
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_nn::{Activation, BatchNorm, Context, Conv1d, Init, Module, Weights};
+use tallow_nn::{Activation, BatchNorm, Context, Conv1d, Init, Module, Split, Weights};
 
-use super::block::gated;
 use super::config::{ConformerConfig, Fast, Form, Phi4};
 use crate::named::Named;
 
@@ -89,7 +88,8 @@ impl Convolution {
         if let Some(Shifts { b1, b2 }) = &self.shifts {
             x += Tensor::concat(&[b1, b2], 1).flatten(..);
         }
-        x = gated(&x, self.gate);
+        let [values, gates] = x.chunk(-1);
+        x = values * self.gate.forward(&gates);
         if let Some(is_speech) = is_speech {
             x = &x * is_speech.unsqueeze(2).cast(x.dtype());
         }
@@ -103,18 +103,27 @@ impl Convolution {
 }
 
 /// A linear layer over `[.., inputs]` that files store as a convolution of one frame.
+///
+/// Each rank holds some of its outputs, and all get the whole result.
 #[derive(Tree, Clone)]
-pub(super) struct Pointwise(Conv1d);
+pub(super) struct Pointwise {
+    #[tree(flatten)]
+    layer: Conv1d,
+    #[tree(static)]
+    outputs: Split,
+}
 
 impl Pointwise {
     pub fn new(inputs: usize, outputs: usize, has_bias: bool, w: &Weights) -> Result<Self> {
-        Conv1d::grouped(inputs, outputs, [1], 1, has_bias, w).map(Self)
+        let split = Split::even(outputs, w.group());
+        Ok(Self {
+            layer: Conv1d::grouped(inputs, outputs, [1], 1, has_bias, &w.split(&split, 0))?,
+            outputs: split,
+        })
     }
 
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        self.0
-            .bias()
-            .into_iter()
-            .fold(x.matmul(&self.0.weight().squeeze(2).t()), |product, bias| product + bias)
+        let product = self.outputs.group().sum_gradients(x).matmul(&self.layer.weight().squeeze(2).t());
+        self.outputs.gather(&self.layer.bias().into_iter().fold(product, |product, bias| product + bias))
     }
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tallow_core::{Error, ErrorKind, QType, Result, Tensor, Tree};
+use tallow_core::{Error, ErrorKind, Group, QType, Result, Tensor, Tree};
 use tallow_io::{ModelFiles, ModelSource};
-use tallow_nn::{Context, Module, Weights};
+use tallow_nn::{Context, Module, Weights, has_sharded_layers};
 
 use super::config::{Fields, Form};
 use super::convolution::Pointwise;
@@ -49,12 +49,20 @@ impl ConformerCtc {
         Self::read(&source.into().open()?, None)
     }
 
+    /// Like [`load`](Self::load), spread over the ranks of `group`, who must then make the same calls.
+    pub fn load_sharded(source: impl Into<ModelSource>, group: &Group) -> Result<Self> {
+        Self::read_as(&source.into().open()?, |weights| weights.with_group(group))
+    }
+
     pub(super) fn read(files: &ModelFiles, qtype: Option<QType>) -> Result<Self> {
+        Self::read_as(files, |weights| qtype.into_iter().fold(weights, Weights::quantized))
+    }
+
+    fn read_as(files: &ModelFiles, view: impl FnOnce(Weights) -> Weights) -> Result<Self> {
         let file = files.get("config.json")?;
         let (classes, blank) =
             head_sizes(&json::parse(&file)?).map_err(|error| error.context(file.name()))?;
-        let (config, weights) = (ConformerConfig::load(files)?, load_weights(files, "")?);
-        let weights = qtype.into_iter().fold(weights, Weights::quantized);
+        let (config, weights) = (ConformerConfig::load(files)?, view(load_weights(files, "")?));
         let model = Self::new(&config, classes - 1, &weights).map_err(|error| error.context(files))?;
         Ok(Self { blank, ..model })
     }
@@ -118,6 +126,9 @@ impl ConformerCtc {
         let (folder, config) = (folder.as_ref(), self.encoder.config());
         if !matches!(config.form, Form::Fast(_)) {
             return Err(unsupported(folder.display(), "Parakeet's layout holds only a FastConformer"));
+        }
+        if has_sharded_layers(self) {
+            return Err(unsupported(folder.display(), "this rank holds only a part of the model"));
         }
         if pieces.len() + 1 != self.classes {
             let cause = format!("there are {} pieces for {} tokens", pieces.len(), self.classes - 1);

@@ -9,7 +9,7 @@ mod ctc;
 mod recognizer;
 
 use tallow_core::internal::op;
-use tallow_core::{Dim, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{Dim, Group, LayerPath, Result, Tensor, Tree, layer_span};
 use tallow_io::ModelSource;
 use tallow_nn::{Context, ConvSubsampling, Dropout, Init, Module, Weights};
 
@@ -60,9 +60,14 @@ pub struct Conformer {
 impl Conformer {
     /// Loads the encoder of a Parakeet or Phi-4-multimodal model in transformers' layout, without the rest.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
+        Self::load_sharded(source, &Group::alone())
+    }
+
+    /// Like [`load`](Self::load), with the blocks spread over the ranks of `group`, who must then make the same calls.
+    pub fn load_sharded(source: impl Into<ModelSource>, group: &Group) -> Result<Self> {
         let files = source.into().open()?;
         let config = ConformerConfig::load(&files)?;
-        let weights = config.encoder_weights(&load_weights(&files, "")?);
+        let weights = config.encoder_weights(&load_weights(&files, "")?.with_group(group));
         Self::new(&config, &weights).map_err(|error| error.context(files))
     }
 
@@ -73,8 +78,9 @@ impl Conformer {
             Form::Fast(_) => (None, "subsampling", "layers"),
             Form::Phi4(form) => (Some(form), "embed", "encoders"),
         };
+        let heads = config.split_heads(weights)?;
         let standardiser = |_| Standardiser::new(config.bands, &weights.at("encoder_embedding"));
-        let bias = |form| DistanceBias::new(form, config.heads, &weights.at("relative_attention_bias_layer"));
+        let bias = |form| DistanceBias::new(form, &heads, &weights.at("relative_attention_bias_layer"));
         let stack = |w: &Weights| (0..config.layers).map(|index| Block::new(config, &w.at(index))).collect();
         Ok(Self {
             standardiser: phi4.map(standardiser).transpose()?,

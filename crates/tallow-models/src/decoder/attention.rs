@@ -1,10 +1,11 @@
 //! Causal self-attention, over a whole batch or after each sequence's cache.
 
-use tallow_core::{AttentionOptions, Dim, LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_nn::{KvCache, Linear, Rotation, Weights};
+use tallow_core::{AttentionOptions, Dim, Group, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_nn::{KvCache, Linear, Rotation, Split, Weights};
 
 use super::norm::{Norm, normalised};
-use super::{DecoderConfig, exceeds, linear, soft_capped};
+use super::{DecoderConfig, exceeds, soft_capped};
+use crate::joined::Joined;
 use crate::named::Named;
 
 /// One of several sequences whose new tokens lie end to end, as one layer sees it.
@@ -23,6 +24,8 @@ pub(super) struct SelfAttention {
     output: Named<Linear>,
     #[tree(static)]
     heads: Heads,
+    #[tree(static)]
+    group: Group,
     path: LayerPath,
 }
 
@@ -30,14 +33,14 @@ pub(super) struct SelfAttention {
 #[allow(clippy::large_enum_variant)]
 enum Projections {
     Apart { q_proj: Linear, k_proj: Linear, v_proj: Linear },
-    Joined(Named<Linear>),
+    Joined(Named<Joined>),
 }
 
 /// How queries meet keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Heads {
-    /// How many there are of queries, keys and values.
-    counts: [usize; 3],
+    /// How many this rank has of keys, and of values.
+    own_keys: usize,
     depth: usize,
     scale: f64,
     cap: Option<f64>,
@@ -47,17 +50,22 @@ struct Heads {
 impl SelfAttention {
     pub fn new(config: &DecoderConfig, layer: usize, weights: &Weights) -> Result<Self> {
         let DecoderConfig { family, width, depth, biases, .. } = *config;
+        let [queries, keys] = Split::heads(config.heads, config.kv_heads, weights.group())?;
         let heads = Heads {
-            counts: [config.heads, config.kv_heads, config.kv_heads],
+            own_keys: keys.own().len(),
             depth,
             scale: config.score_scale / if config.divides_scores_by_layer { layer as f64 + 1.0 } else { 1.0 },
             cap: config.score_cap,
             window: config.window.filter(|_| config.local_layers[layer]),
         };
-        let [q, k, v] = heads.widths();
-        let projection = |outputs, weights: &Weights| linear(width, outputs, biases.projections, weights);
+        let parts = [&queries, &keys, &keys].map(|heads| heads.times(depth));
+        let [q, k, v] = &parts;
+        let projection =
+            |outputs, weights: &Weights| Linear::column_parallel(width, outputs, biases.projections, weights);
         let projections = match family.names().joined_projection {
-            Some(name) => Projections::Joined(Named::load(weights, name, |w| projection(q + k + v, w))?),
+            Some(name) => Projections::Joined(Named::load(weights, name, |w| {
+                Joined::new(width, &parts, biases.projections, w)
+            })?),
             None => Projections::Apart {
                 q_proj: projection(q, &weights.at("q_proj"))?,
                 k_proj: projection(k, &weights.at("k_proj"))?,
@@ -66,13 +74,14 @@ impl SelfAttention {
         };
         let norm =
             |name| family.has_head_norms().then(|| Norm::new(config, depth, &weights.at(name))).transpose();
-        let output = |weights: &Weights| linear(q, width, biases.attention_output, weights);
+        let output = |weights: &Weights| Linear::row_parallel(q, width, biases.attention_output, weights);
         Ok(Self {
             projections,
             q_norm: norm("q_norm")?,
             k_norm: norm("k_norm")?,
             output: Named::load(weights, family.names().attention_output, output)?,
             heads,
+            group: weights.group().clone(),
             path: weights.path(),
         })
     }
@@ -84,6 +93,8 @@ impl SelfAttention {
         let [q, k, v] =
             self.project(x).map(|x| x.unflatten(-1, [x.dim(-1) / self.heads.depth, self.heads.depth.into()]));
         let positioned = |norm: &Option<Norm>, x: Tensor| {
+            // All heads share a norm, and each rank sees only some of them.
+            let norm = norm.map_tensors(|weight| self.group.sum_gradients(weight));
             let x = normalised(norm.as_ref(), x).transpose(1, 2);
             rotation.into_iter().fold(x, |x, rotation| rotation.apply(&x))
         };
@@ -101,6 +112,10 @@ impl SelfAttention {
         Tensor::concat(&sequences.into_iter().map(attend).collect::<Vec<_>>(), 1)
     }
 
+    pub fn own_kv_heads(&self) -> usize {
+        self.heads.own_keys
+    }
+
     /// Maps what [`attend`](Self::attend) gives back to the model's width.
     pub fn output(&self, found: &Tensor) -> Tensor {
         self.output.forward(found)
@@ -112,18 +127,14 @@ impl SelfAttention {
                 [q_proj, k_proj, v_proj].map(|layer| layer.forward(x))
             }
             Projections::Joined(layer) => {
-                let (all, [q, k, v]) = (layer.forward(x), self.heads.widths());
-                [(0, q), (q, k), (q + k, v)].map(|(start, width)| all.narrow(-1, start, width))
+                let parts = layer.forward(x);
+                [0, 1, 2].map(|index| parts[index].clone())
             }
         }
     }
 }
 
 impl Heads {
-    fn widths(&self) -> [usize; 3] {
-        self.counts.map(|count| count * self.depth)
-    }
-
     /// Takes `[batch, heads, positions, depth]`, where the queries are the last positions, and gives
     /// `[batch, queries, heads * depth]`.
     fn attend(&self, q: &Tensor, k: &Tensor, v: &Tensor) -> Tensor {

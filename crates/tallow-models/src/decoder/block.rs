@@ -1,13 +1,14 @@
 //! One layer of a decoder: attention and then a feed-forward network, each added to its input.
 
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_nn::{Linear, Rotation, Weights};
+use tallow_nn::{Linear, Rotation, Split, Weights};
 
+use super::DecoderConfig;
 use super::attention::{Continued, SelfAttention};
 use super::family::Family;
 use super::norm::{Norm, normalised};
-use super::{DecoderConfig, linear};
 use crate::activation::Activation;
+use crate::joined::Joined;
 use crate::named::Named;
 
 #[derive(Tree, Clone)]
@@ -42,6 +43,10 @@ impl Block {
         })
     }
 
+    pub fn own_kv_heads(&self) -> usize {
+        self.attention.own_kv_heads()
+    }
+
     /// Maps `[batch, time, width]` to the same. With `wanted` places in time, it gives only those, and the
     /// others cost nothing after attention.
     pub fn forward(
@@ -64,7 +69,7 @@ struct Mlp {
     #[tree(flatten)]
     gate: Gate,
     #[tree(flatten)]
-    up: Named<Linear>,
+    up: Named<Joined>,
     #[tree(flatten)]
     down: Named<Linear>,
     #[tree(static)]
@@ -73,31 +78,34 @@ struct Mlp {
 
 /// What is activated and then multiplies the hidden features.
 #[derive(Tree, Clone)]
+#[allow(clippy::large_enum_variant)]
 enum Gate {
     /// Nothing: the hidden features are activated themselves.
     None,
     Apart {
         gate_proj: Linear,
     },
-    /// The first half of what `up` gives.
+    /// The first part of what `up` gives.
     Joined,
 }
 
 impl Mlp {
     fn new(config: &DecoderConfig, weights: &Weights) -> Result<Self> {
         let DecoderConfig { family, width, mlp_width, biases, activation, .. } = *config;
-        let (gate, up_width) = match family {
-            Family::Gpt2 => (Gate::None, mlp_width),
-            Family::Phi3 => (Gate::Joined, 2 * mlp_width),
-            _ => (
-                Gate::Apart { gate_proj: linear(width, mlp_width, biases.mlp, &weights.at("gate_proj"))? },
-                mlp_width,
-            ),
+        let hidden = Split::even(mlp_width, weights.group());
+        let gate_proj = || Linear::column_parallel(width, &hidden, biases.mlp, &weights.at("gate_proj"));
+        let (gate, parts) = match family {
+            Family::Gpt2 => (Gate::None, 1),
+            Family::Phi3 => (Gate::Joined, 2),
+            _ => (Gate::Apart { gate_proj: gate_proj()? }, 1),
         };
+        let up = |w: &Weights| Joined::new(width, &vec![hidden.clone(); parts], biases.mlp, w);
         Ok(Self {
             gate,
-            up: Named::load(weights, family.names().up, |w| linear(width, up_width, biases.mlp, w))?,
-            down: Named::load(weights, family.names().down, |w| linear(mlp_width, width, biases.mlp, w))?,
+            up: Named::load(weights, family.names().up, up)?,
+            down: Named::load(weights, family.names().down, |w| {
+                Linear::row_parallel(&hidden, width, biases.mlp, w)
+            })?,
             activation,
         })
     }
@@ -105,12 +113,9 @@ impl Mlp {
     fn forward(&self, x: &Tensor) -> Tensor {
         let up = self.up.forward(x);
         self.down.forward(&match &self.gate {
-            Gate::None => self.activation.apply(&up),
-            Gate::Apart { gate_proj } => self.activation.apply(&gate_proj.forward(x)) * up,
-            Gate::Joined => {
-                let [gate, up] = up.chunk(-1);
-                self.activation.apply(&gate) * up
-            }
+            Gate::None => self.activation.apply(&up[0]),
+            Gate::Apart { gate_proj } => self.activation.apply(&gate_proj.forward(x)) * &up[0],
+            Gate::Joined => self.activation.apply(&up[0]) * &up[1],
         })
     }
 }

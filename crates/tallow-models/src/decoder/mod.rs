@@ -17,9 +17,9 @@ mod stored;
 
 use std::fmt;
 
-use tallow_core::{DType, Dim, Error, ErrorKind, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{DType, Dim, Error, ErrorKind, Group, LayerPath, Result, Tensor, Tree, layer_span};
 use tallow_io::ModelSource;
-use tallow_nn::{Embedding, KvCache, Linear, Weights};
+use tallow_nn::{Embedding, KvCache, Linear, Split, Weights};
 
 use attention::Continued;
 use block::Block;
@@ -55,6 +55,9 @@ pub struct Decoder {
     lm_head: Option<Linear>,
     #[tree(static)]
     config: DecoderConfig,
+    /// The tokens whose rows each rank holds.
+    #[tree(static)]
+    vocabulary: Split,
 }
 
 #[derive(Tree, Clone)]
@@ -98,18 +101,33 @@ impl Decoder {
     /// Builds the decoder from weights named as in transformers.
     ///
     /// Every linear layer's matrix is `[outputs, inputs]`, also GPT-2's, whose files hold the transposes.
+    /// With [`Weights::with_group`], each rank holds a part of every matrix, and all must make the same calls.
     pub fn new(config: &DecoderConfig, weights: &Weights) -> Result<Self> {
-        let head = || Linear::without_bias(config.width, config.vocab_size, &weights.at("lm_head"));
+        let vocabulary = Split::even(config.vocab_size, weights.group());
+        let head = || Linear::column_parallel(config.width, &vocabulary, false, &weights.at("lm_head"));
         Ok(Self {
-            body: Named::load(weights, config.family.names().body, |weights| Body::new(config, weights))?,
+            body: Named::load(weights, config.family.names().body, |weights| {
+                Body::new(config, &vocabulary, weights)
+            })?,
             lm_head: (!config.is_tied).then(head).transpose()?,
             config: config.clone(),
+            vocabulary,
         })
     }
 
     /// The architecture and sizes.
     pub fn config(&self) -> &DecoderConfig {
         &self.config
+    }
+
+    /// The ranks that it is spread over.
+    pub fn group(&self) -> &Group {
+        self.vocabulary.group()
+    }
+
+    /// How many key-value heads this rank has in each layer.
+    fn own_kv_heads(&self) -> usize {
+        self.body.blocks.first().map_or(0, Block::own_kv_heads)
     }
 
     /// Maps integer `ids`, `[batch, time]`, to `f32` logits, `[batch, time, vocab]`.
@@ -152,7 +170,10 @@ impl Decoder {
             );
         }
         let x = body.norm.forward(&x);
-        let logits = self.lm_head.as_ref().map_or_else(|| body.tokens.project(&x), |head| head.forward(&x));
+        let logits = match &self.lm_head {
+            Some(head) => self.vocabulary.gather(&head.forward(&x)),
+            None => body.tokens.project(&x),
+        };
         soft_capped(logits, config.logit_cap)
     }
 
@@ -170,26 +191,18 @@ impl fmt::Debug for Decoder {
 }
 
 impl Body {
-    fn new(config: &DecoderConfig, weights: &Weights) -> Result<Self> {
+    fn new(config: &DecoderConfig, vocabulary: &Split, weights: &Weights) -> Result<Self> {
         let (names, width) = (config.family.names(), config.width);
         let positions = || Embedding::new(config.context_length, width, &weights.at("wpe"));
         let blocks =
             |w: &Weights| (0..config.layers).map(|layer| Block::new(config, layer, &w.at(layer))).collect();
         Ok(Self {
-            tokens: Named::load(weights, names.tokens, |w| Embedding::new(config.vocab_size, width, w))?,
+            tokens: Named::load(weights, names.tokens, |w| Embedding::sharded(vocabulary, width, w))?,
             positions: config.rotary.is_none().then(positions).transpose()?,
             blocks: Named::load(weights, names.blocks, blocks)?,
             norm: Named::load(weights, names.final_norm, |w| Norm::new(config, width, w))?,
             path: weights.path(),
         })
-    }
-}
-
-fn linear(inputs: usize, outputs: usize, has_bias: bool, weights: &Weights) -> Result<Linear> {
-    if has_bias {
-        Linear::new(inputs, outputs, weights)
-    } else {
-        Linear::without_bias(inputs, outputs, weights)
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Decoder, Pass};
 /// How many compiled steps are kept. Each size of batch has its own.
 const MAX_STEPS: usize = 8;
 
-/// A [`Decoder`] compiled for inference. Several threads can use it at once.
+/// A [`Decoder`] compiled for inference. Several threads can use it at once, unless it is sharded.
 ///
 /// ```no_run
 /// # use tallow_core::*;
@@ -84,7 +84,7 @@ impl DecoderRunner {
     /// The cache of an empty sequence. It stores `F32`, or `F16` or `BF16` in half the memory.
     pub fn new_cache(&self, dtype: DType) -> DecoderCache {
         let config = self.decoder.config();
-        let layer = |_| KvCache::new(1, config.kv_heads, config.depth, dtype);
+        let layer = |_| KvCache::new(1, self.decoder.own_kv_heads(), config.depth, dtype);
         DecoderCache { layers: (0..config.layers).map(layer).collect(), tokens: Vec::new(), is_long: false }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tallow_core::{DType, Device, Error, ErrorKind, QType, Result, Tree, Weight};
+use tallow_core::{DType, Device, Error, ErrorKind, Group, QType, Result, Tree, Weight};
 use tallow_io::{Gguf, ModelFiles, ModelSource};
 use tallow_nn::{Lora, Weights};
 
@@ -25,6 +25,7 @@ const HEAD: &str = "lm_head.weight";
 pub struct DecoderOptions {
     matrices: Matrices,
     adapter: Option<Adapter>,
+    group: Group,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,6 +56,12 @@ impl DecoderOptions {
     /// Quantizes the matrices instead, as [`Weights::quantized`] does.
     pub fn quantized(self, qtype: QType) -> Self {
         Self { matrices: Matrices::Quantized(qtype), ..self }
+    }
+
+    /// Spreads the matrices over the ranks of `group`. Each reads only its part, and all must then make the same
+    /// calls, from one thread at a time.
+    pub fn sharded(self, group: &Group) -> Self {
+        Self { group: group.clone(), ..self }
     }
 
     /// Applies the LoRA adapter that PEFT or [`save_lora`](crate::save_lora) saved in a folder or on the hub.
@@ -112,7 +119,7 @@ impl StoredDecoder {
             Some(Adapter::Given(lora)) => Some(self.fit_to(lora.clone())),
             None => None,
         };
-        let weights = self.weights(options.matrices)?;
+        let weights = self.weights(options.matrices)?.with_group(&options.group);
         let build = |weights: &Weights| Decoder::new(&self.config, weights);
         // Adding an adapter into half-precision or quantized matrices would round much of it away.
         let decoder = lora.map_or_else(|| build(&weights), |lora| lora.apply(&weights, build));
@@ -158,15 +165,19 @@ impl StoredDecoder {
                     ));
                 }
                 _ if weight.shape()?.len() < 2 => DType::F32,
-                (_, Matrices::Dense(dtype)) => dtype,
-                (Some(DType::F64), _) => DType::F32,
+                (Some(DType::F64), Matrices::AsStored | Matrices::Quantized(_)) => DType::F32,
                 _ => return Ok((name.clone(), weight.clone())),
             };
             Ok((name.clone(), weight.to_tensor().cast(dtype).into()))
         };
         let weights = Weights::new(self.tensors.iter().map(converted).collect::<Result<Vec<_>>>()?);
         let weights = weights.with_device(self.device);
-        Ok(if let Matrices::Quantized(qtype) = matrices { weights.quantized(qtype) } else { weights })
+        // `Weights` converts a matrix after it has cut out a rank's part.
+        Ok(match matrices {
+            Matrices::AsStored => weights,
+            Matrices::Dense(dtype) => weights.dequantized(dtype),
+            Matrices::Quantized(qtype) => weights.quantized(qtype),
+        })
     }
 
     /// A layer or a bias that the configuration doesn't know of would silently be left out.
@@ -174,7 +185,11 @@ impl StoredDecoder {
         let names = self.config.family.names();
         let blocks = format!("{}.{}.", names.body, names.blocks);
         let used: BTreeSet<_> = decoder.named_tensors().into_iter().map(|(name, _)| name).collect();
-        match self.tensors.keys().find(|name| name.starts_with(&blocks) && !used.contains(*name)) {
+        // A sharded decoder numbers the parts of a joined matrix.
+        let first_part = |name: &str| name.rsplit_once('.').map(|(layer, end)| format!("{layer}.0.{end}"));
+        let is_used =
+            |name: &str| used.contains(name) || first_part(name).is_some_and(|part| used.contains(&part));
+        match self.tensors.keys().find(|name| name.starts_with(&blocks) && !is_used(name)) {
             Some(name) => {
                 Err(damaged(&self.name, format!("the configuration has no place for the tensor `{name}`")))
             }

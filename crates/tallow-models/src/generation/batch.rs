@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use tallow_core::{DType, Result};
 
+use super::ranks::{on_any_rank, shared_options};
 use super::sequence::{Rules, Sequence, Start};
 use super::{Cancellation, ConstraintCompiler, Finish, Generation, GenerationOptions};
 use crate::{DecoderCache, DecoderRunner, Tokenizer, stage};
@@ -34,7 +35,9 @@ impl Batch<'_> {
         mut memory: Option<&mut Option<DecoderCache>>,
         listener: Listener,
     ) -> Result<Vec<Generation>> {
-        let rules = self.rules(options)?;
+        let group = self.runner.decoder().group();
+        let shared = (group.size() > 1).then(|| shared_options(options, &prompts, group)).transpose()?;
+        let rules = self.rules(shared.as_ref().unwrap_or(options))?;
         let mut waiting = prompts.into_iter().enumerate().peekable();
         let (mut active, mut done) = (Vec::new(), Vec::new());
         while waiting.peek().is_some() || !active.is_empty() {
@@ -43,13 +46,17 @@ impl Batch<'_> {
                 active.push((Sequence::new(&rules, index, start, cache.len())?, cache));
             }
             let is_cancelled = options.cancellation.as_ref().is_some_and(Cancellation::is_cancelled);
+            let is_cancelled = on_any_rank(vec![is_cancelled], group)?[0];
             if !is_cancelled && active.iter().all(|(sequence, _)| sequence.finish.is_none()) {
                 active = self.step(active)?;
             }
-            let ended = active.extract_if(.., |(sequence, _)| {
+            let has_heard_enough = active.iter_mut().map(|(sequence, _)| {
                 let (index, text) = (sequence.index, sequence.release());
-                let has_heard_enough = !text.is_empty() && listener(index, text).is_break();
-                is_cancelled || has_heard_enough || sequence.finish.is_some()
+                !text.is_empty() && listener(index, text).is_break()
+            });
+            let mut has_heard_enough = on_any_rank(has_heard_enough.collect(), group)?.into_iter();
+            let ended = active.extract_if(.., |(sequence, _)| {
+                has_heard_enough.next() == Some(true) || is_cancelled || sequence.finish.is_some()
             });
             for (sequence, cache) in ended {
                 done.push((sequence.index, sequence.end()));

@@ -6,6 +6,7 @@
 mod batch;
 mod constraint;
 mod options;
+mod ranks;
 mod sampler;
 mod sequence;
 mod stops;

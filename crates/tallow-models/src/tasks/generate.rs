@@ -18,6 +18,9 @@ const LONG_PROMPT_BYTES: usize = 1 << 20;
 
 /// Continues texts and answers in conversations. Clones share the model, and one serves any number of threads.
 ///
+/// The ranks of a [sharded](DecoderOptions::sharded) one must make the same calls, and get the same results. They
+/// draw with the first rank's seed, and a cancellation or a `Break` on any of them stops all.
+///
 /// ```
 /// # use tallow_models::{GenerationOptions, LanguageModel, Message};
 /// # fn run() -> tallow_core::Result<()> {

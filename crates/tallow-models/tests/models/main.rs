@@ -1,10 +1,17 @@
 //! The public interface of `tallow-models`. `scripts/fixtures/text_models.py` makes the expected values.
 
+#[cfg(feature = "mpi")]
+extern crate tallow_core as tallow;
+
 mod bad_models;
 mod conformer;
 mod decoder;
 mod embedding;
 mod generation;
+#[cfg(feature = "mpi")]
+#[allow(dead_code, reason = "the tests of tallow-core use the rest")]
+#[path = "../../../tallow-core/tests/core/support/ranks.rs"]
+mod ranks;
 mod reference;
 #[cfg(feature = "audio")]
 mod speech;

@@ -10,6 +10,7 @@ use super::until_exit;
 use crate::generation::{GenerationArgs, print_answer, report_end};
 use crate::help::examples;
 use crate::output::{Results, Stop, note};
+use crate::ranks;
 use conversation::Conversation;
 use speaker::Speaker;
 
@@ -30,6 +31,7 @@ pub struct Chat {
 
 impl Chat {
     pub fn run(self) -> Result<(), Stop> {
+        self.generation.model.join_ranks()?;
         let options = self.generation.options()?;
         let model = until_exit(self.generation.load()?);
         if !model.tokenizer().has_chat_template() {
@@ -45,7 +47,7 @@ impl Chat {
         if speaker.is_typing() {
             note(HELP);
         }
-        while let Some(line) = speaker.read()? {
+        while let Some(line) = ranks::from_first(|| speaker.read())? {
             match line.trim() {
                 "/exit" | "/quit" => break,
                 "/clear" => conversation.clear(),

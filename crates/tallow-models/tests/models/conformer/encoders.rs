@@ -141,3 +141,21 @@ fn a_bad_configuration_is_an_error_that_names_its_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[cfg(feature = "mpi")]
+#[test]
+fn sharded_encoders_match_transformers() {
+    crate::ranks::on_ranks(&[3], |world| {
+        let model = Conformer::load_sharded(SEEDED["phi4"].save().path(), world).unwrap();
+        SEEDED["phi4"].assert_matches(infer(&model), masked(&model));
+        let slope = |model| values(&grad(|x| infer(model)(x).sin().mean(..), &features(1, 20)));
+        assert_close(&slope(&model), &slope(&encoder("phi4")), 1e-6);
+
+        // The model has two heads, so the third rank runs it alone.
+        let group = world.split(world.rank() / 2).unwrap();
+        let model = ConformerCtc::load_sharded(SEEDED["parakeet"].save().path(), &group).unwrap();
+        let masked = |x: &Tensor, mask: &Tensor| model.forward_masked(x, mask, &mut Context::inference());
+        SEEDED["parakeet"].assert_matches(infer(&model), masked);
+        assert_eq!(model.element_count() == parakeet("parakeet").element_count(), group.size() == 1);
+    });
+}

@@ -6,6 +6,8 @@ mod gguf;
 mod published;
 mod quantizing;
 mod running;
+#[cfg(feature = "mpi")]
+mod sharded;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,0 +1,63 @@
+//! `--tensor-parallel` under `mpirun`.
+
+use std::fs::File;
+use std::process::{Command, Output};
+
+use crate::ranks::{SHARED_MEMORY, TCP, finish, mpirun};
+use crate::{Printed, Run, Shell, seeded};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+fn job(shell: &Shell, ranks: usize, transport: &str, arguments: &[&str]) -> Command {
+    let mut job = mpirun(ranks, transport);
+    job.arg(env!("CARGO_BIN_EXE_tallow")).args(arguments).arg("--tensor-parallel").current_dir(&shell.0);
+    job
+}
+
+#[track_caller]
+fn printed(job: &mut Command, code: i32) -> Printed {
+    let Output { status, stdout, stderr } = finish(job);
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(status.code(), Some(code), "{stderr}");
+    Printed { stdout, stderr }
+}
+
+#[test]
+fn two_to_four_ranks_print_one_process_tokens_once() {
+    let shell = Shell::new();
+    shell.tallow(&["quantize", SMOLLM2, "small.gguf", "--type", "q4_0"]).succeeds();
+    for model in [SMOLLM2, "small.gguf"] {
+        let arguments = ["generate", "--model", model, "-n", "32", "Why is the sky blue?"];
+        let alone = shell.tallow(&arguments).succeeds();
+        for (ranks, transport) in [(2, TCP), (3, SHARED_MEMORY), (4, SHARED_MEMORY)] {
+            let together = printed(&mut job(&shell, ranks, transport, &arguments), 0);
+            assert_eq!(together.stdout, alone.stdout, "{model} on {ranks} ranks");
+            assert_eq!(together.stderr.matches("tokens/s; 32 new").count(), 1, "{}", together.stderr);
+        }
+    }
+}
+
+#[test]
+fn the_first_rank_reads_the_input_and_reports_mistakes() {
+    let (shell, model) = (Shell::new(), seeded("chat").display().to_string());
+    shell.write("lines", "the red fox\n/clear\na dog\nand a cat\n");
+    let input = || File::open(shell.path("lines")).unwrap();
+    for command in ["chat", "generate"] {
+        let arguments = [command, "--model", &model, "--seed", "1", "--regex", "[a-z ]{20}"];
+        let alone = shell.tallow(&arguments).arg("--tensor-parallel").stdin(input()).succeeds();
+        assert_eq!(printed(job(&shell, 2, SHARED_MEMORY, &arguments).stdin(input()), 0).stdout, alone.stdout);
+    }
+    let mistakes = [
+        (2, "-", "error: the prompt is empty"),
+        (3, "a cat", "2 attention heads can't be split among 3 ranks"),
+    ];
+    for (ranks, prompt, cause) in mistakes {
+        let failed =
+            printed(&mut job(&shell, ranks, SHARED_MEMORY, &["generate", "--model", &model, prompt]), 1);
+        assert!(
+            failed.stderr.contains(cause) && failed.stderr.matches("error: ").count() == 1,
+            "{}",
+            failed.stderr
+        );
+    }
+}
