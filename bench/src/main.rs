@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use tallow::{Error, ErrorKind, Result};
+use tallow::{Error, ErrorKind, Group, Result, Tensor};
 use training::Mode;
 
 /// One timed run.
@@ -35,6 +35,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("train-tiny", |_| training::tiny(Mode::Compiled)),
     ("train-cnn", |_| training::cnn(Mode::Compiled)),
     ("train-gpt", |_| training::gpt(Mode::Compiled)),
+    ("train-gpt-data-parallel", |_| training::gpt(Mode::DataParallel)),
     ("train-cnn-uncompiled", |_| training::cnn(Mode::Plain)),
     ("train-gpt-uncompiled", |_| training::gpt(Mode::Plain)),
     ("prefill-256", |file| language::feed(file, 0, 1, 256)),
@@ -50,14 +51,18 @@ const WORKLOADS: &[(&str, Workload)] = &[
 ];
 
 /// The median of at least three runs and 2.5 seconds, after two to warm up, as the peers are timed.
-fn median_time(mut run: Run) -> Result<Duration> {
+///
+/// Under `mpirun`, a run takes as long as on the slowest rank.
+fn median_time(mut run: Run, world: &Group) -> Result<Duration> {
     run()?;
     run()?;
     let (mut times, mut total) = (Vec::new(), Duration::ZERO);
     while times.len() < 3 || total.as_secs_f64() < 2.5 {
         let start = Instant::now();
         run()?;
-        times.push(start.elapsed());
+        times.push(Duration::from_secs_f64(
+            world.all_max(&Tensor::new(start.elapsed().as_secs_f64())).item()?,
+        ));
         total += times[times.len() - 1];
     }
     times.sort();
@@ -78,7 +83,11 @@ fn bench() -> Result<()> {
         return Err(Error::new(ErrorKind::InvalidInput, usage));
     };
     let file = file.as_deref().map(Path::new);
-    let milliseconds = median_time(prepare(file)?)?.as_secs_f64() * 1e3;
+    let world = Group::world()?;
+    let milliseconds = median_time(prepare(file)?, &world)?.as_secs_f64() * 1e3;
+    if world.rank() > 0 {
+        return Ok(());
+    }
     let label =
         file.and_then(Path::file_name).map_or(name.to_string(), |file| format!("{name} {}", file.display()));
     println!(

@@ -1,9 +1,9 @@
 //! One AdamW step on three networks, compiled or not.
 
 use tallow::nn::loss::cross_entropy;
-use tallow::nn::optim::AdamW;
+use tallow::nn::optim::{AdamW, average_gradients};
 use tallow::nn::*;
-use tallow::{DType, Key, Result, Tensor, Tree, compile, eval, value_and_grad};
+use tallow::{DType, Group, Key, Result, Tensor, Tree, compile, eval, value_and_grad};
 
 use crate::Run;
 
@@ -11,6 +11,8 @@ use crate::Run;
 pub enum Mode {
     Compiled,
     Plain,
+    /// Compiled, with the batch split among the ranks that `mpirun` started.
+    DataParallel,
     /// Times only the tracing and optimising of the step.
     Compiling,
 }
@@ -20,22 +22,25 @@ fn steps<M: Module + Clone + Send + Sync + 'static>(
     batch: (Tensor, Tensor),
     mode: Mode,
 ) -> Result<Run> {
-    let step = |(model, adam, (x, y)): (M, AdamW, (Tensor, Tensor))| {
+    let group = if mode == Mode::DataParallel { Group::world()? } else { Group::alone() };
+    let own = Split::even(batch.0.dim(0).size()?, &group).own();
+    let batch = batch.map_tensors(|all| all.narrow(0, own.start, own.len()));
+    let step = move |(model, adam, (x, y)): (M, AdamW, (Tensor, Tensor))| {
         let loss = |model: &M| cross_entropy(&model.forward(&x, &mut Context::inference()), &y);
         let (loss, gradients) = value_and_grad(loss, &model);
-        let (model, adam) = adam.update(model, &gradients);
+        let (model, adam) = adam.update(model, &average_gradients(&gradients, &group));
         (model, adam, loss)
     };
-    let (compiled, mut state) = (compile(step), Some((AdamW::new(1e-3, &model), model)));
+    let (compiled, mut state) = (compile(step.clone()), Some((AdamW::new(1e-3, &model), model)));
     eval(&(state.clone(), batch.clone()))?;
     Ok(Box::new(move || {
         let (adam, model) = state.take().expect("each run puts the state back");
         let argument = (model, adam, batch.clone());
         let (model, adam, loss) = match mode {
-            Mode::Compiled => compiled.call(argument)?,
+            Mode::Compiled | Mode::DataParallel => compiled.call(argument)?,
             Mode::Plain => step(argument),
             Mode::Compiling => {
-                compile(step).plan(&argument).map(|_| (argument.0, argument.1, argument.2.0))?
+                compile(step.clone()).plan(&argument).map(|_| (argument.0, argument.1, argument.2.0))?
             }
         };
         state = Some((adam, model));
