@@ -1,0 +1,336 @@
+//! The layers that have weights or use a context.
+//!
+//! Ruby keeps a layer's tensors, which makes it a tree like any other. What stays here is a hollow layer,
+//! which is filled for each call.
+
+use std::sync::Arc;
+
+use tallow::nn::{
+    Activation, AttentionMask, BatchNorm, Bilinear, Context, Conv, DropoutNd, Embedding, GroupNorm, Gru,
+    InstanceNorm, LayerNorm, Linear, Lstm, Module, MultiHeadAttention, Prelu, RecurrentOptions, RmsNorm, Rnn,
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,
+    TransformerOptions, Weights,
+};
+use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
+
+use crate::convert::{Extents, Name, Named, Padding};
+use crate::failure::{Failure, Result};
+use crate::offload::offload;
+use crate::table::{Call, table};
+
+/// The stored tensors or else a seed, and where they go.
+type Origin = (Option<Named<Weight>>, u64, Option<DType>, Device);
+
+/// A hollow layer, and its tensors by name in the order in which it takes them.
+type Built = (Arc<Hollow>, Vec<(String, Weight)>);
+
+/// Width, heads and inner width; dropout and epsilon; activation; whether norms come first, and biases.
+type Blocks = ((usize, usize, usize), (f64, f64), Name, (bool, bool));
+
+/// Whether attention is causal, the keys that are seen, and the pairs that are.
+type Mask = (bool, Option<Tensor>, Option<Tensor>);
+
+struct Inputs {
+    tensors: Vec<Tensor>,
+    masks: Vec<AttentionMask>,
+    context: Context,
+}
+
+/// From a layer's tensors, its inputs and a key if it is training, to its outputs and its tensors afterwards.
+type Hollow = Box<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Mask>, Option<Key>) -> [Vec<Tensor>; 2] + Send + Sync>;
+
+/// The forward pass of an encoder or of one of its layers.
+macro_rules! encode {
+    () => {
+        |layer, x| vec![layer.encode(&x.tensors[0], &x.masks[0], &mut x.context)]
+    };
+}
+
+/// The forward pass of a decoder or of one of its layers.
+macro_rules! decode {
+    () => {
+        |layer, x| vec![layer.decode(&x.tensors[0], &x.masks[0], &x.tensors[1], &x.masks[1], &mut x.context)]
+    };
+}
+
+table! { NATIVE for ["Native."] with call {
+    [forward] (layer: Arc<Hollow>, weights: Vec<Tensor>, inputs: Vec<Tensor>, masks: Vec<Mask>,
+        key: Option<Key>) -> Vec<Tensor> => {
+        let [outputs, _] = layer(weights, inputs, masks, key);
+        outputs
+    };
+    [forward_with_statistics] (layer: Arc<Hollow>, weights: Vec<Tensor>, x: Tensor,
+        key: Key) -> (Vec<Tensor>, Vec<Tensor>) => layer(weights, vec![x], vec![], Some(key)).into();
+
+    [linear] (origin: Origin, inputs: usize, outputs: usize, bias: bool) -> Built => {
+        module(
+            call,
+            origin,
+            move |w| if bias { Linear::new } else { Linear::without_bias }(inputs, outputs, w),
+        )?
+    };
+    [bilinear] (origin: Origin, first: usize, second: usize, outputs: usize, bias: bool) -> Built => build(
+        call,
+        origin,
+        move |w| if bias { Bilinear::new } else { Bilinear::without_bias }(first, second, outputs, w),
+        |layer, x| vec![layer.forward(&x.tensors[0], &x.tensors[1])],
+    )?;
+    [embedding] (origin: Origin, count: usize, width: usize, padding_index: Option<usize>) -> Built
+        => module(call, origin, move |w| match padding_index {
+            Some(index) => Embedding::with_padding(count, width, index, w),
+            None => Embedding::new(count, width, w),
+        })?;
+    [prelu] (origin: Origin, slopes: usize) -> Built => module(call, origin, move |w| Prelu::new(slopes, w))?;
+    [dropout] (origin: Origin, axes: usize, probability: f64) -> Built => {
+        module(call, origin, move |_| {
+            Ok(match axes {
+                0 => Box::new(DropoutNd::<0>::new(probability)) as Box<dyn Module>,
+                1 => Box::new(DropoutNd::<1>::new(probability)),
+                2 => Box::new(DropoutNd::<2>::new(probability)),
+                _ => Box::new(DropoutNd::<3>::new(probability)),
+            })
+        })?
+    };
+    [convolution] (origin: Origin, axes: usize, channels: (usize, usize, usize), kernel: Extents,
+        stride: Extents, padding: Padding, dilation: Extents, output_padding: Option<Extents>,
+        bias: bool) -> Built => {
+        let options = Convolution { channels, kernel, stride, padding, dilation, output_padding, bias };
+        module(call, origin, move |w| match axes {
+            1 => options.layer::<1>(w),
+            2 => options.layer::<2>(w),
+            _ => options.layer::<3>(w),
+        })?
+    };
+
+    [layer_norm] (origin: Origin, width: usize, eps: f64, bias: bool) -> Built => {
+        module(
+            call,
+            origin,
+            move |w| if bias { LayerNorm::new } else { LayerNorm::without_bias }(width, eps, w),
+        )?
+    };
+    [rms_norm] (origin: Origin, width: usize, eps: f64) -> Built
+        => module(call, origin, move |w| RmsNorm::new(width, eps, w))?;
+    [group_norm] (origin: Origin, groups: usize, channels: usize, eps: f64, affine: bool) -> Built => {
+        let new = if affine { GroupNorm::new } else { GroupNorm::without_affine };
+        module(call, origin, move |w| new(groups, channels, eps, w))?
+    };
+    [instance_norm] (origin: Origin, channels: usize, eps: f64, affine: bool) -> Built => {
+        module(
+            call,
+            origin,
+            move |w| if affine { InstanceNorm::new } else { InstanceNorm::without_affine }(channels, eps, w),
+        )?
+    };
+    [batch_norm] (origin: Origin, channels: usize, eps: f64, momentum: f64, affine: bool) -> Built => {
+        module(call, origin, move |w| {
+            Ok(if affine { BatchNorm::new } else { BatchNorm::without_affine }(channels, w)?
+                .eps(eps)
+                .momentum(momentum))
+        })?
+    };
+
+    [recurrent] (origin: Origin, kind: Name, sizes: (usize, usize, usize), bidirectional: bool,
+        bias: bool) -> Built => {
+        let options =
+            RecurrentOptions::new(sizes.0, sizes.1).layers(sizes.2).bidirectional(bidirectional).bias(bias);
+        recurrent(call, origin, kind, options)?
+    };
+
+    [multi_head_attention] (origin: Origin, widths: (usize, usize, usize), heads: usize, dropout: f64,
+        bias: bool) -> Built => {
+        build(
+            call,
+            origin,
+            move |w| {
+                Ok(match bias {
+                    true => MultiHeadAttention::with_widths(widths.into(), heads, w)?,
+                    false => MultiHeadAttention::without_bias(widths.0, heads, w)?,
+                }
+                .dropout(dropout))
+            },
+            |layer, x| {
+                vec![match &x.tensors[..] {
+                    [queries, keys, values] => {
+                        layer.attend(queries, keys, values, &x.masks[0], &mut x.context)
+                    }
+                    alone => layer.attend_to_self(&alone[0], &x.masks[0], &mut x.context),
+                }]
+            },
+        )?
+    };
+    [encoder_layer] (origin: Origin, blocks: Blocks) -> Built => {
+        let options = transformer_options(blocks)?;
+        build(call, origin, move |w| TransformerEncoderLayer::new(&options, w), encode!())?
+    };
+    [decoder_layer] (origin: Origin, blocks: Blocks) -> Built => {
+        let options = transformer_options(blocks)?;
+        build(call, origin, move |w| TransformerDecoderLayer::new(&options, w), decode!())?
+    };
+    [encoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
+        let (options, new) = (
+            transformer_options(blocks)?,
+            if norm { TransformerEncoder::with_norm } else { TransformerEncoder::new },
+        );
+        build(call, origin, move |w| new(layers, &options, w), encode!())?
+    };
+    [decoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
+        let (options, new) = (
+            transformer_options(blocks)?,
+            if norm { TransformerDecoder::with_norm } else { TransformerDecoder::new },
+        );
+        build(call, origin, move |w| new(layers, &options, w), decode!())?
+    };
+    [transformer] (origin: Origin, blocks: Blocks, encoder_layers: usize, decoder_layers: usize) -> Built => {
+        let options = transformer_options(blocks)?;
+        build(
+            call,
+            origin,
+            move |w| Transformer::new(encoder_layers, decoder_layers, &options, w),
+            |layer, x| {
+                vec![layer.forward(&x.tensors[0], &x.masks[0], &x.tensors[1], &x.masks[1], &mut x.context)]
+            },
+        )?
+    };
+}}
+
+fn module<L: Module + Clone + 'static>(
+    call: &Call,
+    origin: Origin,
+    new: impl FnOnce(&Weights) -> tallow::Result<L> + Send + 'static,
+) -> Result<Built> {
+    let boxed = |w: &Weights| Ok(Box::new(new(w)?) as Box<dyn Module>);
+    build(call, origin, boxed, |layer, x| vec![layer.forward(&x.tensors[0], &mut x.context)])
+}
+
+fn build<L: Tree + Clone + Send + Sync + 'static>(
+    call: &Call,
+    (stored, seed, dtype, device): Origin,
+    new: impl FnOnce(&Weights) -> tallow::Result<L> + Send + 'static,
+    forward: fn(&L, &mut Inputs) -> Vec<Tensor>,
+) -> Result<Built> {
+    let weights = stored.map_or_else(|| Weights::random(seed), Weights::new).with_device(device);
+    let layer = offload(call, move || new(&dtype.into_iter().fold(weights, Weights::with_dtype)))?;
+    let hollow = layer.map_tensors(|_| Tensor::absent());
+    let run: Hollow = Box::new(move |weights, tensors, masks, key| {
+        let mut layer = filled(&hollow, weights);
+        let context = key.map_or_else(Context::inference, |key| Context::training(key, &layer));
+        let mut inputs = Inputs { tensors, masks: masks.into_iter().map(mask).collect(), context };
+        let outputs = forward(&layer, &mut inputs);
+        inputs.context.store_statistics(&mut layer);
+        [outputs, layer.tensors().into_iter().cloned().collect()]
+    });
+    Ok((Arc::new(run), Weight::named_in(&layer)))
+}
+
+/// `hollow` with `tensors` in its places.
+pub fn filled<T: Tree + Clone>(hollow: &T, tensors: Vec<Tensor>) -> T {
+    let mut tensors = tensors.into_iter();
+    hollow.map_tensors(|absent| tensors.next().unwrap_or_else(|| absent.clone()))
+}
+
+fn mask((is_causal, keys, pairs): Mask) -> AttentionMask {
+    let mask = if is_causal { AttentionMask::causal() } else { AttentionMask::none() };
+    pairs.iter().fold(keys.iter().fold(mask, AttentionMask::keys), AttentionMask::pairs)
+}
+
+struct Convolution {
+    /// Inputs, outputs and groups.
+    channels: (usize, usize, usize),
+    kernel: Extents,
+    stride: Extents,
+    padding: Padding,
+    dilation: Extents,
+    /// Only a transposed convolution has it.
+    output_padding: Option<Extents>,
+    bias: bool,
+}
+
+impl Convolution {
+    fn layer<const N: usize>(&self, w: &Weights) -> tallow::Result<Box<dyn Module>> {
+        Ok(match (&self.output_padding, &self.padding) {
+            (None, Padding::Same) => Box::new(self.unpadded::<N, false>(w)?.same_padding()),
+            (None, Padding::Each(sizes)) => Box::new(self.unpadded::<N, false>(w)?.padding(sizes)),
+            (Some(extra), Padding::Each(sizes)) => {
+                Box::new(self.unpadded::<N, true>(w)?.padding(sizes).output_padding(&extra.0))
+            }
+            (Some(_), Padding::Same) => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "a transposed convolution has no :same padding",
+                ));
+            }
+        })
+    }
+
+    fn unpadded<const N: usize, const IS_TRANSPOSED: bool>(
+        &self,
+        w: &Weights,
+    ) -> tallow::Result<Conv<N, IS_TRANSPOSED>> {
+        let kernel = match self.kernel.0[..] {
+            [size] => [size; N],
+            ref sizes => sizes.try_into().map_err(|_| {
+                Error::new(ErrorKind::Shape, format!("the kernel {sizes:?} doesn't have {N} axes"))
+            })?,
+        };
+        let (inputs, outputs, groups) = self.channels;
+        Ok(Conv::grouped(inputs, outputs, kernel, groups, self.bias, w)?
+            .stride(&self.stride.0)
+            .dilation(&self.dilation.0))
+    }
+}
+
+/// Its inputs are a sequence and any state, and its outputs a sequence and the next state.
+fn recurrent(call: &Call, origin: Origin, kind: Name, options: RecurrentOptions) -> Result<Built> {
+    match kind.0.as_str() {
+        "lstm" => build(
+            call,
+            origin,
+            move |w| Lstm::new(&options, w),
+            |layer, Inputs { tensors, .. }| {
+                let state = tensors.get(1).cloned().zip(tensors.get(2).cloned());
+                let (output, (hidden, cell)) = layer.forward_from(&tensors[0], state.as_ref());
+                vec![output, hidden, cell]
+            },
+        ),
+        "gru" => build(
+            call,
+            origin,
+            move |w| Gru::new(&options, w),
+            |layer, Inputs { tensors, .. }| {
+                <[_; 2]>::from(layer.forward_from(&tensors[0], tensors.get(1))).into()
+            },
+        ),
+        _ => {
+            let activation = activation(kind)?;
+            build(
+                call,
+                origin,
+                move |w| Ok(Rnn::new(&options, w)?.activation(activation)),
+                |layer, Inputs { tensors, .. }| {
+                    <[_; 2]>::from(layer.forward_from(&tensors[0], tensors.get(1))).into()
+                },
+            )
+        }
+    }
+}
+
+fn activation(name: Name) -> Result<Activation> {
+    match name.0.as_str() {
+        "relu" => Ok(Activation::Relu),
+        "gelu" => Ok(Activation::Gelu),
+        "gelu_tanh" => Ok(Activation::GeluTanh),
+        "silu" => Ok(Activation::Silu),
+        "tanh" => Ok(Activation::Tanh),
+        other => Err(Failure::Argument(format!(
+            "activation: {other:?} isn't :relu, :gelu, :gelu_tanh, :silu or :tanh"
+        ))),
+    }
+}
+
+fn transformer_options(
+    ((width, heads, hidden), (dropout, eps), name, (norm_first, bias)): Blocks,
+) -> Result<TransformerOptions> {
+    let options = TransformerOptions::new(width, heads, hidden).activation(activation(name)?);
+    Ok(options.dropout(dropout).eps(eps).norm_first(norm_first).bias(bias))
+}

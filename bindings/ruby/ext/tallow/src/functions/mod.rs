@@ -1,0 +1,32 @@
+//! Every native function, in tables by subject.
+//!
+//! Those of `Native` are for the gem's own Ruby code. The others are public methods as they stand.
+
+mod files;
+mod layers;
+mod networks;
+mod ops;
+mod optimizers;
+mod tasks;
+mod tensors;
+mod transforms;
+
+use crate::table::Table;
+
+pub const TABLES: &[Table] = &[
+    ops::METHODS,
+    ops::CONSTRUCTORS,
+    ops::RANDOM,
+    networks::OPS,
+    networks::ACTIVATIONS,
+    networks::LOSSES,
+    tensors::METHODS,
+    tensors::QUANTIZED,
+    tensors::NATIVE,
+    tensors::SYSTEM,
+    transforms::NATIVE,
+    layers::NATIVE,
+    optimizers::NATIVE,
+    files::NATIVE,
+    tasks::NATIVE,
+];

@@ -1,0 +1,80 @@
+# frozen_string_literal: true
+
+module Tallow
+  # A form that the whole of a generated text must have.
+  class Constraint
+    FLAGS = { Regexp::IGNORECASE => "i", Regexp::MULTILINE => "s", Regexp::EXTENDED => "x" }.freeze
+    private_constant :FLAGS
+
+    class << self
+      # JSON that satisfies a schema, which is a hash or its JSON.
+      def json_schema(schema) = new(Native.constraint(schema.is_a?(String) ? schema : JSON.generate(schema), true))
+
+      # Text that matches a pattern, which has no look-around, back-references or word boundaries.
+      def regex(pattern) = new(Native.constraint(pattern.is_a?(Regexp) ? translate(pattern) : pattern, false))
+
+      private
+
+      def translate(pattern)
+        flags = FLAGS.filter_map { |option, letter| letter if pattern.options.anybits?(option) }.join
+        source = pattern.source.gsub(/\\./m) { |escape| escape == "\\h" ? "[0-9a-fA-F]" : escape }
+        flags.empty? ? source : "(?#{flags})#{source}"
+      end
+    end
+
+    attr_reader :handle
+
+    def initialize(handle)
+      @handle = handle
+    end
+
+    def inspect = "#<#{self.class}>"
+  end
+
+  # Continues texts and answers in conversations.
+  class LLM < Task
+    DEFAULT_MODEL = Native.default_models.fetch("language_model").freeze
+
+    attr_reader :tokenizer, :context_length
+
+    # +tokenizer+ and +adapter+ name other models' files. +dtype+ or +quantize+ converts the weights.
+    def initialize(model, device, tokenizer: nil, dtype: nil, quantize: nil, adapter: nil)
+      super(model, device)
+      @handle = Native.language_model(model, device, tokenizer, dtype, quantize, adapter)
+      tokenizer, @context_length = Native.language_model_details(@handle)
+      @tokenizer = Tokenizer.new(tokenizer)
+    end
+
+    # The text that follows +prompt+. A block gets it in pieces as it comes, and may +break+.
+    #
+    # The options are +max_tokens+, +temperature+, +top_k+, +top_p+, +min_p+, +repetition_penalty+, +seed+ and +stop+,
+    # and one of +schema+, +regex+ and +constraint+. With +details+ the result is a hash that has the text.
+    def generate(prompt, **options, &block) = write(prompt, nil, **options, &block)
+
+    # The assistant's answer to hashes of +role+ and +content+, or to a string from the user. The chat template also
+    # reads +variables+.
+    def chat(messages, variables: {}, **options, &block)
+      write(Tokenizer.conversation(messages), JSON.generate(variables), **options, &block)
+    end
+
+    private
+
+    def write(prompt, variables, schema: nil, regex: nil, constraint: nil, stop: nil, details: false, **sampling,
+              &block)
+      text, tokens, (finish, incomplete), prompt_tokens =
+        Native.generate(@handle, prompt, variables, one_of(schema, regex, constraint), Array(stop), block, **sampling)
+      return { text:, tokens:, finish:, incomplete:, prompt_tokens: } if details
+      raise IncompleteError, "the text ended by #{finish} before it had its form: #{text.inspect}" if incomplete
+
+      text
+    end
+
+    def one_of(schema, regex, constraint)
+      given = [schema && Constraint.json_schema(schema), regex && Constraint.regex(regex), constraint].compact
+      raise ArgumentError, "give only one of schema, regex and constraint" if given.length > 1
+      raise TypeError, "expected a Tallow::Constraint, not #{constraint.class}" unless given.all?(Constraint)
+
+      given.first&.handle
+    end
+  end
+end
