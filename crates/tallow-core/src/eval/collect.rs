@@ -1,22 +1,17 @@
 //! Claiming the pending nodes that some roots need, and making a graph of them.
-//!
-//! An evaluation that meets a node claimed by another thread gives back all of its own claims, waits, and
-//! starts again. It never waits while holding a claim, so no two can wait for each other.
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Evaluation, Work};
+use super::Work;
+use super::claims::{Attempt, Claim, Evaluation, Progress, claim_together};
 use crate::array::Array;
 use crate::graph::{Graph, Id, Ids, Op, Step};
 use crate::primitive::{Identity, Operation};
-use crate::tensor::{Claim, Recipe, Ticket};
+use crate::tensor::{Outcome, Recipe};
 use crate::trace::TensorMap;
 use crate::{Error, ErrorKind, Result, Tensor};
-
-/// A node that another evaluation is computing.
-struct Busy(Tensor);
 
 /// A node with several outputs has a value for each, numbered from `id`.
 struct Claimed {
@@ -27,6 +22,7 @@ struct Claimed {
 }
 
 struct Collector<'a> {
+    roots: &'a [&'a Tensor],
     evaluation: &'a Evaluation,
     graph: Graph,
     claimed: Vec<Claimed>,
@@ -36,21 +32,26 @@ struct Collector<'a> {
 }
 
 pub(super) fn collect(roots: &[&Tensor], evaluation: &Evaluation) -> Work {
-    loop {
+    let start = || {
         let expected = roots.iter().map(|root| root.0.backlog_size()).max().unwrap_or(0);
         let graph = Graph { specs: Vec::with_capacity(expected + 8), ..Graph::default() };
         let claimed = Vec::with_capacity(expected);
-        let mut collector =
-            Collector { evaluation, graph, claimed, leaves: Vec::new(), leaf_ids: TensorMap::default() };
-        let Err(Busy(node)) = collector.claim_all(roots) else { return collector.into_work() };
-        collector.claimed.into_iter().for_each(|claimed| claimed.node.0.release(claimed.recipe));
-        node.0.wait_until_unclaimed();
-    }
+        Collector { roots, evaluation, graph, claimed, leaves: Vec::new(), leaf_ids: TensorMap::default() }
+    };
+    claim_together(start).into_work()
 }
 
-impl Collector<'_> {
-    fn claim_all(&mut self, roots: &[&Tensor]) -> Result<(), Busy> {
-        for &root in roots {
+impl Attempt for Collector<'_> {
+    type Node = Tensor;
+    type Recipe = Recipe;
+    type Outcome = Outcome;
+
+    fn progress(node: &Tensor) -> &Progress<Recipe, Outcome> {
+        &node.0.progress
+    }
+
+    fn claim_all(&mut self) -> Result<(), Tensor> {
+        for &root in self.roots {
             self.claim(root.clone())?;
         }
         let mut next = 0;
@@ -67,14 +68,21 @@ impl Collector<'_> {
         Ok(())
     }
 
+    fn into_claims(self) -> impl Iterator<Item = (Tensor, Recipe)> {
+        self.claimed.into_iter().map(|claimed| (claimed.node, claimed.recipe))
+    }
+}
+
+impl Collector<'_> {
+    /// The node's place in the graph, or the node itself if another thread is computing it.
     #[inline]
-    fn claim(&mut self, node: Tensor) -> Result<Id, Busy> {
+    fn claim(&mut self, node: Tensor) -> Result<Id, Tensor> {
         let id = self.graph.specs.len() as Id;
-        let value = match node.0.claim(Ticket { evaluation: self.evaluation.id, id }) {
-            Claim::Held(ticket) if ticket.evaluation == self.evaluation.id => return Ok(ticket.id),
-            Claim::Held(ticket) if self.evaluation.is_nested_in(ticket.evaluation) => Err(needed_by_itself()),
-            Claim::Held(_) => return Err(Busy(node)),
-            Claim::Settled(value) => value,
+        let value = match node.0.progress.claim(self.evaluation, id) {
+            Claim::Own(id) => return Ok(id),
+            Claim::Enclosing => Err(needed_by_itself()),
+            Claim::Busy => return Err(node),
+            Claim::Settled(outcome) => node.0.result(outcome),
             Claim::Granted(recipe) => {
                 self.graph.specs.extend_from_slice(node.0.specs());
                 self.claimed.push(Claimed { node, recipe, inputs: Ids::new(), id });

@@ -1,14 +1,15 @@
 //! Evaluation: pending nodes become a graph, which is fused and then run.
 
+mod claims;
 mod collect;
 mod immediate;
-
-use std::cell::RefCell;
-use std::sync::atomic::{AtomicU64, Ordering};
+mod sync;
 
 use crate::array::{Array, Value};
 use crate::graph::{Graph, Id, Machine, passes};
 use crate::{Error, ErrorKind, Result, Tensor, Tree};
+use claims::Evaluation;
+pub(crate) use claims::Progress;
 pub(crate) use collect::needed_by_itself;
 pub(crate) use immediate::compute_now;
 
@@ -73,34 +74,5 @@ impl Drop for Work {
         for (_, Tensor(node)) in &self.observed {
             node.settle(Err(Error::new(ErrorKind::InvalidInput, "its evaluation panicked")));
         }
-    }
-}
-
-/// Marks a running evaluation. They nest when a step is itself computed by tensor ops.
-struct Evaluation {
-    id: u64,
-}
-
-thread_local! {
-    static RUNNING: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
-}
-
-impl Evaluation {
-    fn start() -> Evaluation {
-        static IDS: AtomicU64 = AtomicU64::new(0);
-        let id = IDS.fetch_add(1, Ordering::Relaxed);
-        RUNNING.with_borrow_mut(|running| running.push(id));
-        Evaluation { id }
-    }
-
-    /// Whether that evaluation can't go on until this one ends, so that waiting for it would never end.
-    fn is_nested_in(&self, other: u64) -> bool {
-        RUNNING.with_borrow(|running| running.contains(&other))
-    }
-}
-
-impl Drop for Evaluation {
-    fn drop(&mut self) {
-        RUNNING.with_borrow_mut(Vec::pop);
     }
 }

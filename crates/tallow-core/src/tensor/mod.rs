@@ -15,7 +15,7 @@ use crate::{Axis, DType, Device, Dim, Error, ErrorKind, Result};
 use backlog::Backlog;
 pub use call::op;
 pub(crate) use call::{Origin, within};
-pub(crate) use node::{Claim, Node, Recipe, Ticket};
+pub(crate) use node::{Node, Outcome, Recipe};
 
 /// An n-dimensional array that is computed when it is read.
 ///

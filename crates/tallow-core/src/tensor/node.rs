@@ -1,14 +1,13 @@
-//! A graph node's life: pending, claimed by one evaluation, then settled.
+//! A graph node: what is known of it at once, and its recipe until it has an outcome.
 
-use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
 use super::{Backlog, Origin};
 use crate::array::{Array, Value};
-use crate::graph::Id;
+use crate::eval::Progress;
 use crate::primitive::Operation;
 use crate::shape::Spec;
 use crate::trace::Traces;
@@ -24,10 +23,7 @@ pub(crate) struct Node {
     /// Larger than that of every node made before it, its inputs included.
     pub sequence: u64,
     backlog: Backlog,
-    /// Mirrors `state`, so that building on a node takes no lock.
-    is_settled: AtomicBool,
-    state: Mutex<State>,
-    unclaimed: Condvar,
+    pub progress: Progress<Recipe, Outcome>,
 }
 
 /// How to compute a node.
@@ -38,37 +34,12 @@ pub(crate) struct Recipe {
     pub origin: Origin,
 }
 
-/// Names one evaluation, and a place in it.
-#[derive(Clone, Copy)]
-pub(crate) struct Ticket {
-    pub evaluation: u64,
-    pub id: Id,
-}
-
-enum State {
-    Pending(Recipe),
-    Claimed {
-        ticket: Ticket,
-        is_awaited: bool,
-    },
-    Settled(Result<Value>),
-    /// A stand-in under a transform such as `vmap`. What made it is on that transform's tape.
-    Unreadable,
-}
-
-/// What an evaluation finds at a node.
-pub(crate) enum Claim {
-    /// The node is now the caller's, to settle or to release.
-    Granted(Recipe),
-    Held(Ticket),
-    Settled(Result<Value>),
-}
+/// `None` marks a stand-in under a transform such as `vmap`. What made it is on that transform's tape.
+pub(crate) type Outcome = Option<Result<Value>>;
 
 impl Node {
     #[inline]
-    fn new(spec: Result<Spec>, device: Device, traces: Traces, state: State) -> Node {
-        let is_settled = AtomicBool::new(!matches!(state, State::Pending(_)));
-        let (state, unclaimed) = (Mutex::new(state), Condvar::new());
+    fn new(spec: Result<Spec>, device: Device, traces: Traces, progress: Progress<Recipe, Outcome>) -> Node {
         Node {
             spec,
             several: None,
@@ -77,9 +48,7 @@ impl Node {
             is_frozen: false,
             sequence: 0,
             backlog: Backlog::default(),
-            is_settled,
-            state,
-            unclaimed,
+            progress,
         }
     }
 
@@ -90,13 +59,13 @@ impl Node {
             return Node::unreadable(spec, recipe.device(), traces);
         }
         let backlog = Backlog::after(recipe.inputs.iter().filter_map(|input| input.0.backlog()));
-        let mut node = Node::new(Ok(spec), recipe.device(), traces, State::Pending(recipe));
+        let mut node = Node::new(Ok(spec), recipe.device(), traces, Progress::pending(recipe));
         (node.backlog, node.sequence) = (backlog, SEQUENCE.fetch_add(1, Ordering::Relaxed));
         node
     }
 
     pub fn unreadable(spec: Spec, device: Device, traces: Traces) -> Node {
-        Node::new(Ok(spec), device, traces, State::Unreadable)
+        Node::new(Ok(spec), device, traces, Progress::settled(None))
     }
 
     pub fn computed(device: Device, array: Array) -> Node {
@@ -107,16 +76,16 @@ impl Node {
 
     #[inline]
     pub fn computed_as(spec: Spec, device: Device, array: Array) -> Node {
-        Node::new(Ok(spec), device, Traces::default(), State::Settled(Ok(Value::One(array))))
+        Node::new(Ok(spec), device, Traces::default(), Progress::settled(Some(Ok(Value::One(array)))))
     }
 
     pub fn failed(error: Error) -> Node {
-        Node::new(Err(error.clone()), Device::Cpu, Traces::default(), State::Settled(Err(error)))
+        Node::new(Err(error.clone()), Device::Cpu, Traces::default(), Progress::settled(Some(Err(error))))
     }
 
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.is_settled.load(Ordering::Acquire)
+        self.progress.is_settled()
     }
 
     #[inline]
@@ -134,13 +103,8 @@ impl Node {
         self.several.as_deref().unwrap_or(self.spec.as_ref().map_or(&[], std::slice::from_ref))
     }
 
-    #[inline]
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn has_value(&self) -> bool {
-        matches!(*self.state(), State::Settled(Ok(_)))
+        self.progress.with_outcome(|outcome| outcome.as_ref().map(Result::is_ok)) == Some(true)
     }
 
     /// The value, if the node has one.
@@ -152,65 +116,29 @@ impl Node {
     /// Lends the value, if the node has one. `read` must not touch any node.
     #[inline]
     pub fn with_array<R>(&self, read: impl FnOnce(&Array) -> Option<R>) -> Option<R> {
-        if let State::Settled(Ok(Value::One(array))) = &*self.state() { read(array) } else { None }
+        self.progress.with_outcome(|outcome| match outcome {
+            Some(Ok(Value::One(array))) => read(array),
+            _ => None,
+        })
     }
 
-    /// The outcome, if the node has been computed.
+    /// The value or the error, if the node has been computed.
     pub fn outcome(&self) -> Option<Result<Value>> {
-        match &*self.state() {
-            State::Settled(outcome) => Some(outcome.clone()),
-            State::Unreadable => Some(Err(self.traces.why_unreadable())),
-            _ => None,
-        }
+        self.progress.with_outcome(|outcome| Some(self.result(outcome.clone())))
     }
 
     #[inline]
-    pub fn claim(&self, ticket: Ticket) -> Claim {
-        let mut state = self.state();
-        match &*state {
-            State::Settled(outcome) => Claim::Settled(outcome.clone()),
-            State::Unreadable => Claim::Settled(Err(self.traces.why_unreadable())),
-            State::Claimed { ticket, .. } => Claim::Held(*ticket),
-            State::Pending(_) => {
-                match mem::replace(&mut *state, State::Claimed { ticket, is_awaited: false }) {
-                    State::Pending(recipe) => Claim::Granted(recipe),
-                    _ => unreachable!("the state was just seen to be pending"),
-                }
-            }
-        }
+    pub fn result(&self, outcome: Outcome) -> Result<Value> {
+        outcome.unwrap_or_else(|| Err(self.traces.why_unreadable()))
     }
 
-    /// Gives up a claim, leaving the node pending.
-    pub fn release(&self, recipe: Recipe) {
-        self.end_claim(State::Pending(recipe));
-    }
-
-    pub fn settle(&self, outcome: Result<Value>) {
-        self.end_claim(State::Settled(outcome));
-        self.is_settled.store(true, Ordering::Release);
-    }
-
-    fn end_claim(&self, next: State) {
-        // Waking costs a system call, so it is only done when someone waits.
-        if let State::Claimed { is_awaited: true, .. } = mem::replace(&mut *self.state(), next) {
-            self.unclaimed.notify_all();
-        }
-    }
-
-    pub fn wait_until_unclaimed(&self) {
-        let mut state = self.state();
-        while let State::Claimed { is_awaited, .. } = &mut *state {
-            *is_awaited = true;
-            state = self.unclaimed.wait(state).unwrap_or_else(PoisonError::into_inner);
-        }
+    pub fn settle(&self, result: Result<Value>) {
+        self.progress.settle(Some(result));
     }
 
     #[inline]
     fn inputs_mut(&mut self) -> Option<&mut SmallVec<[Tensor; 2]>> {
-        match self.state.get_mut() {
-            Ok(State::Pending(recipe)) => Some(&mut recipe.inputs),
-            _ => None,
-        }
+        self.progress.recipe_mut().map(|recipe| &mut recipe.inputs)
     }
 }
 

@@ -3,6 +3,8 @@
 //! The caller works too, and never waits for a worker that has not taken a task. When the pool is
 //! busy, with another thread's call or with the one that this call is nested in, the tasks run inline.
 
+mod sharing;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod workers;
@@ -11,7 +13,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::memory::Shared;
-use workers::Pool;
+use sharing::Pool;
 
 const MAX_THREADS: usize = 1024;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Pool, for_each, for_each_chunk, parse_threads};
 
 fn started(threads: usize) -> &'static Pool {
-    let pool = Pool::new(threads);
+    let pool = Pool::leaked(threads);
     pool.start_workers();
     pool
 }
@@ -28,7 +28,7 @@ fn meet(pool: &Pool, threads: usize, then: impl Fn() + Sync) -> bool {
 
 #[test]
 fn every_task_runs_once_whether_or_not_workers_turn_up() {
-    for pool in [started(2), started(5), Pool::new(3)] {
+    for pool in [started(2), started(5), Pool::leaked(3)] {
         for tasks in (1..40).cycle().take(4000) {
             assert_each_runs_once(tasks, |task| assert!(pool.try_run(tasks, task)));
         }
