@@ -7,8 +7,9 @@ use crate::simd::{Element, Vector, prefetch};
 /// The most rows that a tile has on any instruction set.
 pub(crate) const MAX_ROWS: usize = 8;
 
-/// Steps of depth in one turn of the loop.
-const UNROLL: usize = 4;
+/// Steps of depth in one turn of the loop. NEON's step is long enough alone, and with more the compiler loads so
+/// far ahead that sums leave their registers.
+const UNROLL: usize = if cfg!(target_arch = "aarch64") { 1 } else { 4 };
 
 /// Memory to bring into cache while a tile is computed: `step` more bytes for each step of depth.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
             unsafe {
                 let b: W = E::load(panel);
                 for (row, sum) in sums.iter_mut().enumerate() {
-                    *sum = W::splat(*a.offset(row as isize * row_stride)).mul_add(b, *sum);
+                    *sum = W::splat_factor(*a.offset(row as isize * row_stride)).mul_add(b, *sum);
                 }
                 (a, panel) = (a.wrapping_offset(depth_stride), panel.add(W::LANES));
             }
@@ -51,6 +52,7 @@ pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
             accumulate!();
         }
     }
+    #[allow(clippy::modulo_one)]
     for _ in 0..depth % UNROLL {
         accumulate!();
     }

@@ -42,7 +42,7 @@ fn forced_kernels_are_used_and_otherwise_the_best_that_the_processor_has() {
         Err(_) if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") => {
             assert_ne!(tallow_kernels::isa(), "portable");
         }
-        Err(_) => assert_eq!(tallow_kernels::isa(), "portable"),
+        Err(_) => assert_eq!(tallow_kernels::isa() == "portable", cfg!(not(target_arch = "aarch64"))),
     }
 }
 

@@ -216,20 +216,18 @@ unsafe fn integer_dots<I: Integers, F: Fixed, const ROWS: usize>(
     let (run, has_offset) = (I::dots_in_a_sum(bits).min(steps), F::FORMAT.offset(I::HAS_SIGNED_WEIGHTS) != 0);
     let (mut totals, mut sums) = ([[I::splat(0); 2]; ROWS], [[I::splat(0); 2]; ROWS]);
     unrolled!(step in [0 1 2 3 4 5 6 7] < STEPS / F::FORMAT.spans, {
+        let word = span * steps + step;
         // SAFETY: the caller vouches for the group.
-        let weights = unsafe { panel.weights(group, span * steps + step) };
+        let weights = unsafe { panel.weights(group, word) };
         for row in 0..ROWS {
             if step == 0 && has_offset {
                 totals[row] = [I::splat(inputs[row].corrections[span]); 2];
             }
-            let four = I::splat(inputs[row].codes[span * steps + step]);
+            let codes = &inputs[row].codes.as_chunks().0[word / 4];
             for half in 0..2 {
                 let (total, sum) = (&mut totals[row][half], &mut sums[row][half]);
-                *sum = if step.is_multiple_of(run) { total.start(bits) } else { *sum }.dot(
-                    weights[half],
-                    four,
-                    bits,
-                );
+                let so_far = if step.is_multiple_of(run) { total.start(bits) } else { *sum };
+                *sum = so_far.dot(weights[half], codes, word % 4, bits);
                 if (step + 1).is_multiple_of(run) {
                     *total = total.finish(*sum, bits);
                 }

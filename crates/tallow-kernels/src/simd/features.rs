@@ -15,6 +15,10 @@ pub(crate) enum Features {
     Avx512 = 2,
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni = 3,
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni = 4,
+    #[cfg(target_arch = "aarch64")]
+    DotProduct = 5,
 }
 
 /// Evaluates an expression compiled for the [`Target`] `$target`, in a function of its own.
@@ -31,6 +35,8 @@ macro_rules! enter {
             "x86_64" 1 avx2 "avx2,fma,f16c",
             "x86_64" 2 avx512 "avx512f,avx512bw,avx512dq,avx512vl",
             "x86_64" 3 avx512_vnni "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni",
+            "x86_64" 4 avx_vnni "avx2,fma,f16c,avxvnni",
+            "aarch64" 5 dot_product "dotprod",
         ])
     }};
     (@among $target:ty, $kernel:ident, [$($arch:literal $number:literal $function:ident $features:literal,)*]) => {

@@ -1,4 +1,4 @@
-//! Macros for vector types that wrap one register.
+//! Macros for vector types that wrap registers.
 
 /// Defines methods by an expression over their arguments' registers.
 macro_rules! methods {

@@ -2,13 +2,39 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Isa {
-    Portable,
-    #[cfg(target_arch = "x86_64")]
-    Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
+macro_rules! instruction_sets {
+    ($($isa:ident $name:literal $(on $arch:literal)? if $is_available:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Isa {
+            $($(#[cfg(target_arch = $arch)])? $isa,)*
+        }
+
+        impl Isa {
+            const ALL: &[Isa] = &[$($(#[cfg(target_arch = $arch)])? Isa::$isa,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $($(#[cfg(target_arch = $arch)])? Isa::$isa => $name,)*
+                }
+            }
+
+            fn is_available(self) -> bool {
+                match self {
+                    $($(#[cfg(target_arch = $arch)])? Isa::$isa => $is_available,)*
+                }
+            }
+        }
+    };
+}
+
+// From slowest to fastest. `AvxVnni` and `DotProduct` add only integer products to the sets before them.
+instruction_sets! {
+    Portable "portable" if true;
+    Avx2 "avx2" on "x86_64" if super::Avx2::is_available();
+    AvxVnni "avxvnni" on "x86_64" if super::Avx2::is_available() && is_x86_feature_detected!("avxvnni");
+    Avx512 "avx512" on "x86_64" if super::Avx512::is_available();
+    Neon "neon" on "aarch64" if true;
+    DotProduct "dotprod" on "aarch64" if std::arch::is_aarch64_feature_detected!("dotprod");
 }
 
 #[cfg(test)]
@@ -18,34 +44,9 @@ thread_local! {
 }
 
 impl Isa {
-    /// From slowest to fastest.
-    const ALL: &[Isa] = &[
-        Isa::Portable,
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx2,
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx512,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Isa::Portable => "portable",
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => "avx2",
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => "avx512",
-        }
-    }
-
     /// Those that this processor has, from slowest to fastest.
     pub fn available() -> impl Iterator<Item = Isa> {
-        Self::ALL.iter().copied().filter(|isa| match isa {
-            Isa::Portable => true,
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => super::Avx2::is_available(),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => super::Avx512::is_available(),
-        })
+        Self::ALL.iter().copied().filter(|isa| isa.is_available())
     }
 
     #[inline]
@@ -95,13 +96,18 @@ macro_rules! dispatch {
                 $kernel
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Isa::Avx2 => {
+            $crate::simd::Isa::Avx2 | $crate::simd::Isa::AvxVnni => {
                 type $simd = $crate::simd::Avx2;
                 $kernel
             }
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx512 => {
                 type $simd = $crate::simd::Avx512;
+                $kernel
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon | $crate::simd::Isa::DotProduct => {
+                type $simd = $crate::simd::Neon;
                 $kernel
             }
         }

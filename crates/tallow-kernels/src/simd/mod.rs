@@ -12,9 +12,11 @@ mod avx512;
 mod element;
 pub(crate) mod features;
 pub(crate) mod integers;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod intrinsics;
 mod isa;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod pair;
 mod portable;
 
@@ -28,6 +30,8 @@ pub(crate) use element::Element;
 pub(crate) use features::enter;
 use half::{bf16, f16};
 pub(crate) use isa::{Isa, dispatch};
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
 pub(crate) use pair::Pair;
 pub(crate) use portable::Portable;
 
@@ -82,6 +86,12 @@ pub(crate) trait Vector:
     #[inline(always)]
     fn zero() -> Self {
         Self::splat(0.0)
+    }
+
+    /// [`splat`](Vector::splat) for a value that is loaded only to be multiplied.
+    #[inline(always)]
+    fn splat_factor(value: f32) -> Self {
+        Self::splat(value)
     }
 
     #[inline(always)]
@@ -166,11 +176,11 @@ pub(crate) trait Vector:
     }
 }
 
-/// An instruction set, named by the type of its register.
+/// An instruction set, named by the type of its vector.
 ///
 /// The methods are safe because only [`dispatch`] names an instance, after checking the processor.
 pub(crate) trait Simd: Vector + features::Target + 'static {
-    /// How many rows of two registers a matrix product can keep in registers.
+    /// How many rows of two vectors a matrix product can keep in registers.
     const TILE_ROWS: usize;
 
     /// Transposes the square formed by the first `LANES` rows.
@@ -185,7 +195,12 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing that the program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 

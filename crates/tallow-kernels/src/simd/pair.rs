@@ -65,6 +65,12 @@ impl<V: Vector> Vector for Pair<V> {
     }
 
     #[inline(always)]
+    fn splat_factor(value: f32) -> Self {
+        let half = V::splat_factor(value);
+        Pair(half, half)
+    }
+
+    #[inline(always)]
     unsafe fn load_partial(from: *const f32, count: usize) -> Self {
         // SAFETY: the halves read `count` elements between them.
         unsafe {

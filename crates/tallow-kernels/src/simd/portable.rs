@@ -135,7 +135,7 @@ impl Target for Portable {
 }
 
 impl Simd for Portable {
-    const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 8 } else { 4 };
+    const TILE_ROWS: usize = 4;
 
     #[inline(always)]
     fn transpose(rows: &mut [Self; MAX_LANES]) {

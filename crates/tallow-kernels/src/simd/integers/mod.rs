@@ -1,12 +1,16 @@
 //! Registers of 32-bit lanes that each hold four bytes, for integer dot products.
 
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::NeonIntegers;
 pub(crate) use portable::PortableIntegers;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use x86::{Avx2Integers, VnniIntegers};
+pub(crate) use x86::{Avx2Integers, Avx512Integers};
 
 use super::Simd;
 use super::features::Target;
@@ -17,7 +21,7 @@ use super::features::Target;
 pub(crate) trait Integers: Target + Copy + 'static {
     type Floats: Simd;
 
-    /// How many rows of two registers a product can keep in registers. It is even.
+    /// How many rows of two vectors a product can keep in registers. It is even.
     const TILE_ROWS: usize;
     /// Whether weights that use all eight bits are held as signed. Narrower ones never are.
     const HAS_SIGNED_WEIGHTS: bool;
@@ -30,15 +34,17 @@ pub(crate) trait Integers: Target + Copy + 'static {
 
     fn and(self, other: Self) -> Self;
     fn or(self, other: Self) -> Self;
-    /// Shifts each lane to the left, or to the right if `bits` is negative.
+    /// Shifts each byte to the left, or to the right if `bits` is negative. The bits that come in are arbitrary.
     fn shift(self, bits: i32) -> Self;
     /// Replaces each byte, which is below 16, with its entry of `table`.
     fn look_up(self, table: [u8; 16]) -> Self;
     fn to_floats(self) -> Self::Floats;
 
-    /// Adds to each lane the dot product of its four `weights`, which have `bits` bits, and its four signed
-    /// `inputs`, which are above -128. The sum is in a form that only [`finish`](Integers::finish) reads.
-    fn dot(self, weights: Self, inputs: Self, bits: usize) -> Self;
+    /// Adds to each lane the dot product of its four `weights`, which have `bits` bits, and the four signed bytes
+    /// of `inputs[word]`, which are above -128. The sum is in a form that only [`finish`](Integers::finish) reads.
+    ///
+    /// The words come four at a time for instructions that multiply by one lane of a register.
+    fn dot(self, weights: Self, inputs: &[u32; 4], word: usize, bits: usize) -> Self;
 
     /// How many dot products one sum can take.
     #[inline(always)]
@@ -69,12 +75,27 @@ macro_rules! dispatch_integers {
             }
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx512 if is_x86_feature_detected!("avx512vnni") => {
-                type $integers = $crate::simd::integers::VnniIntegers;
+                type $integers = $crate::simd::integers::Avx512Integers;
                 $kernel
             }
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Isa::Avx2 | $crate::simd::Isa::Avx512 => {
-                type $integers = $crate::simd::integers::Avx2Integers;
+                type $integers = $crate::simd::integers::Avx2Integers<false>;
+                $kernel
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Isa::AvxVnni => {
+                type $integers = $crate::simd::integers::Avx2Integers<true>;
+                $kernel
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::Neon => {
+                type $integers = $crate::simd::integers::NeonIntegers<false>;
+                $kernel
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Isa::DotProduct => {
+                type $integers = $crate::simd::integers::NeonIntegers<true>;
                 $kernel
             }
         }

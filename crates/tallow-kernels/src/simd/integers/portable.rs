@@ -71,7 +71,8 @@ impl Integers for PortableIntegers {
     }
 
     #[inline(always)]
-    fn dot(self, weights: Self, inputs: Self, _bits: usize) -> Self {
+    fn dot(self, weights: Self, inputs: &[u32; 4], word: usize, _bits: usize) -> Self {
+        let inputs = Self::splat(inputs[word]);
         let product = |lane: usize, byte: u32| {
             let signed = |lanes: Self| ((lanes.0[lane] << (8 * byte)) as i32 >> 24) as i16;
             signed(weights).wrapping_mul(signed(inputs)) as u32

@@ -1,4 +1,4 @@
-//! Integer lanes on x86-64: AVX2's pairwise products, and AVX-512's VNNI.
+//! Integer lanes on x86-64: AVX2's pairwise products, and VNNI's dot products at both widths.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -53,18 +53,26 @@ macro_rules! moves {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2Integers(__m256i);
+pub(crate) struct Avx2Integers<const HAS_VNNI: bool>(__m256i);
 
-impl Target for Avx2Integers {
-    const FEATURES: Features = Features::Avx2;
+impl<const HAS_VNNI: bool> Avx2Integers<HAS_VNNI> {
+    /// Without VNNI, sums of narrow weights stay in 16-bit halves for as long as they fit, which saves an
+    /// instruction in three.
+    #[inline(always)]
+    fn sums_in_halves(bits: usize) -> bool {
+        !HAS_VNNI && bits < 8
+    }
 }
 
-/// Sums of narrow weights stay in 16-bit halves for as long as they fit, which saves an instruction in three.
-impl Integers for Avx2Integers {
+impl<const HAS_VNNI: bool> Target for Avx2Integers<HAS_VNNI> {
+    const FEATURES: Features = if HAS_VNNI { Features::AvxVnni } else { Features::Avx2 };
+}
+
+impl<const HAS_VNNI: bool> Integers for Avx2Integers<HAS_VNNI> {
     type Floats = Avx2;
 
     const TILE_ROWS: usize = 4;
-    const HAS_SIGNED_WEIGHTS: bool = true;
+    const HAS_SIGNED_WEIGHTS: bool = !HAS_VNNI;
 
     moves!(
         _mm256_set1_epi32,
@@ -88,9 +96,13 @@ impl Integers for Avx2Integers {
     }
 
     #[inline(always)]
-    fn dot(self, weights: Self, inputs: Self, bits: usize) -> Self {
-        // SAFETY: the type is only used on a processor that has AVX2.
+    fn dot(self, weights: Self, inputs: &[u32; 4], word: usize, bits: usize) -> Self {
+        let inputs = Self::splat(inputs[word]);
+        // SAFETY: the type is only used on a processor that has its instructions.
         unsafe {
+            if HAS_VNNI {
+                return Self(_mm256_dpbusd_avx_epi32(self.0, weights.0, inputs.0));
+            }
             if bits < 8 {
                 return Self(opaque(_mm256_add_epi16(self.0, _mm256_maddubs_epi16(weights.0, inputs.0))));
             }
@@ -103,12 +115,12 @@ impl Integers for Avx2Integers {
 
     #[inline(always)]
     fn dots_in_a_sum(bits: usize) -> usize {
-        if bits < 8 { 1 << (7 - bits) } else { usize::MAX }
+        if Self::sums_in_halves(bits) { 1 << (7 - bits) } else { usize::MAX }
     }
 
     #[inline(always)]
     fn start(self, bits: usize) -> Self {
-        if bits < 8 { Self::splat(0) } else { self }
+        if Self::sums_in_halves(bits) { Self::splat(0) } else { self }
     }
 
     #[inline(always)]
@@ -116,7 +128,7 @@ impl Integers for Avx2Integers {
         // SAFETY: the type is only used on a processor that has AVX2.
         let add =
             |halves| unsafe { _mm256_add_epi32(self.0, _mm256_madd_epi16(halves, _mm256_set1_epi16(1))) };
-        if bits < 8 { Self(add(sum.0)) } else { sum }
+        if Self::sums_in_halves(bits) { Self(add(sum.0)) } else { sum }
     }
 }
 
@@ -132,13 +144,13 @@ fn opaque(mut value: __m256i) -> __m256i {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct VnniIntegers(__m512i);
+pub(crate) struct Avx512Integers(__m512i);
 
-impl Target for VnniIntegers {
+impl Target for Avx512Integers {
     const FEATURES: Features = Features::Avx512Vnni;
 }
 
-impl Integers for VnniIntegers {
+impl Integers for Avx512Integers {
     type Floats = Avx512;
 
     const TILE_ROWS: usize = 6;
@@ -166,8 +178,8 @@ impl Integers for VnniIntegers {
     }
 
     #[inline(always)]
-    fn dot(self, weights: Self, inputs: Self, _bits: usize) -> Self {
+    fn dot(self, weights: Self, inputs: &[u32; 4], word: usize, _bits: usize) -> Self {
         // SAFETY: the type is only used on a processor that has VNNI.
-        Self(unsafe { _mm512_dpbusd_epi32(self.0, weights.0, inputs.0) })
+        Self(unsafe { _mm512_dpbusd_epi32(self.0, weights.0, Self::splat(inputs[word]).0) })
     }
 }
