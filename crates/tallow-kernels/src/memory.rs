@@ -85,10 +85,13 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub fn new(len: usize) -> Scratch {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
+        #[cfg(test)]
+        let spare = spare.filter(|_| crate::tests::heap::is_counting());
         let buffer = spare.filter(|buffer| buffer.size() / size_of::<f32>() >= len).unwrap_or_else(|| {
             let buffer = Buffer::new::<f32>(len);
+            // Tests start with NaN, so that nothing comes to rely on zeros.
             // SAFETY: the buffer holds `len` floats.
-            unsafe { buffer.start::<f32>().write_bytes(0, len) };
+            unsafe { buffer.start::<f32>().write_bytes(if cfg!(test) { 0xff } else { 0 }, len) };
             buffer
         });
         Scratch { buffer: Some(buffer), len }

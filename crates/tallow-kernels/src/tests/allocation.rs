@@ -1,32 +1,7 @@
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use super::heap::allocations_of;
 use super::{Random, on_each_isa};
 use crate::attention::{Attention, Strided, attention};
 use crate::gemm::{Matrix, Rhs, gemm};
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
 
 /// The work is small enough to stay on the thread that counts.
 #[test]
@@ -55,11 +30,11 @@ fn a_steady_loop_does_not_allocate() {
     };
     on_each_isa(|| {
         let mut allocations = || {
-            let before = ALLOCATIONS.get();
-            gemm(a.transposed(), Rhs::Plain(b), &[], &mut out[..270 * 3]);
-            gemm(a, Rhs::Plain(Matrix::row_major(&x, 270, 5)), &[], &mut out[..10 * 5]);
-            attention(&problem, &mut out[..40 * 8]);
-            ALLOCATIONS.get() - before
+            allocations_of(|| {
+                gemm(a.transposed(), Rhs::Plain(b), &[], &mut out[..270 * 3]);
+                gemm(a, Rhs::Plain(Matrix::row_major(&x, 270, 5)), &[], &mut out[..10 * 5]);
+                attention(&problem, &mut out[..40 * 8]);
+            })
         };
         allocations();
         assert_eq!(allocations(), 0);

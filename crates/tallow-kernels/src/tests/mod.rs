@@ -1,10 +1,12 @@
-//! Every kernel against a plain `f64` version, on each instruction set that the processor has.
+//! Every kernel against a plain `f64` version, on each instruction set that the processor has, or on the
+//! one that `TALLOW_ISA` names.
 
 mod allocation;
 mod attention;
 mod chain;
 mod conv;
 mod gemm;
+pub(crate) mod heap;
 mod map;
 mod qgemm;
 mod quant;
@@ -13,7 +15,8 @@ mod rows;
 use crate::simd::Isa;
 
 fn on_each_isa(mut test: impl FnMut()) {
-    for isa in Isa::available() {
+    let requested = Isa::requested().unwrap();
+    for isa in Isa::available().filter(|&isa| requested.is_none_or(|only| only == isa)) {
         println!("on {}", isa.name());
         Isa::force(Some(isa));
         test();
