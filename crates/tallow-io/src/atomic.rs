@@ -1,18 +1,20 @@
 //! Files that appear whole or not at all.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use tallow_core::{Error, ErrorKind, Result};
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 /// A file that is written beside its destination and takes its place on [`commit`](Self::commit).
 ///
 /// Dropping it leaves the destination as it was. Tensors mapped from the old file keep their values.
 #[derive(Debug)]
 pub struct AtomicFile {
-    draft: BufWriter<NamedTempFile>,
+    /// Apart from its path, so that errors name the destination and not the draft.
+    draft: BufWriter<File>,
+    draft_path: TempPath,
     path: PathBuf,
 }
 
@@ -34,13 +36,14 @@ impl AtomicFile {
         // Opened by hand, because tempfile's own files are private to their owner whatever the umask.
         let draft = tempfile::Builder::new()
             .prefix(&prefix)
-            .make_in(folder, |draft| fs::File::create_new(draft))
+            .make_in(folder, |draft| File::create_new(draft))
             .and_then(|draft| {
                 old.map_or(Ok(()), |old| draft.as_file().set_permissions(old.permissions()))?;
                 Ok(draft)
             })
             .map_err(|cause| Error::io(&path, cause))?;
-        Ok(Self { draft: BufWriter::new(draft), path })
+        let (draft, draft_path) = draft.into_parts();
+        Ok(Self { draft: BufWriter::new(draft), draft_path, path })
     }
 
     /// Deletes the drafts of `path` that killed processes left. Nothing else may be writing `path`.
@@ -68,9 +71,8 @@ impl AtomicFile {
     /// Puts the finished file in place.
     pub fn commit(self) -> Result<()> {
         let persist = || {
-            let draft = self.draft.into_inner()?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.path)?;
+            self.draft.into_inner()?.sync_all()?;
+            self.draft_path.persist(&self.path)?;
             Ok(())
         };
         persist().map_err(|cause| Error::io(&self.path, cause))

@@ -5,6 +5,7 @@ mod atomic;
 #[cfg(feature = "audio")]
 mod audio;
 mod bytes;
+mod content;
 mod elements;
 mod files;
 mod gguf;
@@ -24,6 +25,7 @@ pub use atomic::AtomicFile;
 #[cfg(feature = "audio")]
 pub use audio::{AudioReader, load_audio};
 pub use bytes::FileBytes;
+pub use content::{ListedTensor, Listing, inspect};
 pub use files::ModelFiles;
 pub use gguf::{Gguf, GgufArray, GgufValue};
 pub use graph::{load_graph, read_graph, save_graph};

@@ -9,6 +9,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::Serialize;
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
+use crate::content::{Found, Unreadable, all_loaded};
 use crate::elements::{by_name, write_elements};
 use crate::parse::{HEADER_LIMIT, damaged, in_tensor, over_header_limit, unsupported};
 use crate::{AtomicFile, FileBytes};
@@ -40,14 +41,21 @@ pub fn load_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tenso
 
 /// The tensors of a safetensors file by name. They share the file's bytes.
 pub fn read_safetensors(file: &FileBytes) -> Result<BTreeMap<String, Tensor>> {
+    all_loaded(find_tensors(file)?, file)
+}
+
+pub(crate) fn find_tensors(file: &FileBytes) -> Result<BTreeMap<String, Found>> {
     let (header_len, header) = read_header(file)?;
     let data = PREFIX + header_len;
     let read = |(name, info): (String, &TensorInfo)| {
+        let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == info.dtype) else {
+            let (type_name, shape) = (info.dtype.to_string(), info.shape.clone());
+            return Ok((name, Err(Unreadable { described: format!("dtype {type_name}"), type_name, shape })));
+        };
         let (start, end) = info.data_offsets;
-        let tensor = dtype(info.dtype)
-            .and_then(|dtype| file.part(data + start..data + end).tensor(dtype, &info.shape))
-            .map_err(|error| in_tensor(&name)(error).context(file.name()))?;
-        Ok((name, tensor))
+        let tensor = file.part(data + start..data + end).tensor(dtype, &info.shape);
+        let tensor = tensor.map_err(|error| in_tensor(&name)(error).context(file.name()))?;
+        Ok((name, Ok(tensor)))
     };
     header.tensors().into_iter().map(read).collect()
 }
@@ -164,14 +172,6 @@ pub(crate) fn is_safetensors(file: &[u8]) -> bool {
 fn read_header(file: &FileBytes) -> Result<(usize, Metadata)> {
     file.refuse_stand_in()?;
     SafeTensors::read_metadata(file).map_err(|cause| explain(&cause, file).context(file.name()))
-}
-
-fn dtype(stored: Dtype) -> Result<DType> {
-    DTYPES
-        .iter()
-        .find(|pair| pair.0 == stored)
-        .map(|pair| pair.1)
-        .ok_or_else(|| unsupported(format_args!("dtype {stored}")))
 }
 
 fn stored_dtype(dtype: DType) -> Result<Dtype> {

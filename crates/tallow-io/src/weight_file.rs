@@ -7,10 +7,10 @@ use std::path::Path;
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, Weight};
 
 use crate::archive::{Archive, END_MARK};
+use crate::content::Content;
 use crate::elements::by_name;
 use crate::parse::{damaged, unsupported};
-use crate::pytorch::{self, Checkpoint};
-use crate::{AtomicFile, FileBytes, Gguf, GgufValue, gguf, npy, safetensors};
+use crate::{AtomicFile, FileBytes, Gguf, GgufValue, gguf, npy, pytorch, safetensors};
 
 /// A format that holds tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,28 +115,9 @@ impl WeightFile {
 
     /// `read_gguf` knows where the other parts of a split file are.
     pub(crate) fn read_with(file: &FileBytes, read_gguf: impl FnOnce() -> Result<Gguf>) -> Result<Self> {
-        file.refuse_stand_in()?;
-        if file.starts_with(gguf::MAGIC) {
-            let Gguf { metadata, tensors } = read_gguf()?;
-            return Ok(Self { format: FileFormat::Gguf, metadata, tensors });
-        }
-        let (format, Checkpoint { mut tensors, metadata }) = match read_dense(file) {
-            Ok(Some(content)) => content,
-            Ok(None) => (FileFormat::Safetensors, read_safetensors(file)?),
-            Err(error) => return Err(error.context(file.name())),
-        };
-        if matches!(format, FileFormat::Npy | FileFormat::PyTorch)
-            && tensors.len() == 1
-            && let Some(nameless) = tensors.remove("")
-        {
-            let stem = Path::new(file.name()).file_stem().unwrap_or_default();
-            tensors.insert(stem.to_string_lossy().into_owned(), nameless);
-        }
-        Ok(Self {
-            format,
-            metadata,
-            tensors: tensors.into_iter().map(|(name, tensor)| (name, tensor.into())).collect(),
-        })
+        let (format, content) = content(file, || read_gguf().map(Content::from))?;
+        let Gguf { metadata, tensors } = content.loaded(file)?;
+        Ok(Self { format, metadata, tensors })
     }
 
     /// Writes the format that the extension of `path` names, a tensor at a time. The file is replaced in one
@@ -180,17 +161,37 @@ fn as_text(value: GgufValue) -> String {
     if let GgufValue::String(text) = value { text } else { serde_json::to_string(&value).unwrap_or_default() }
 }
 
-fn read_safetensors(file: &FileBytes) -> Result<Checkpoint> {
-    let strings = safetensors::read_safetensors_metadata(file)?;
-    let metadata = strings.into_iter().map(|(key, text)| (key, text.into())).collect();
-    Ok(Checkpoint { tensors: safetensors::read_safetensors(file)?, metadata })
+/// Tells the format from the first bytes. `read_gguf` knows where the other parts of a split file are.
+pub(crate) fn content(
+    file: &FileBytes,
+    read_gguf: impl FnOnce() -> Result<Content>,
+) -> Result<(FileFormat, Content)> {
+    file.refuse_stand_in()?;
+    if file.starts_with(gguf::MAGIC) {
+        return Ok((FileFormat::Gguf, read_gguf()?));
+    }
+    let Some((format, mut content)) = read_dense(file).map_err(|error| error.context(file.name()))? else {
+        let strings = safetensors::read_safetensors_metadata(file)?;
+        let metadata = strings.into_iter().map(|(key, text)| (key, text.into())).collect();
+        return Ok((
+            FileFormat::Safetensors,
+            Content { metadata, ..Content::dense(safetensors::find_tensors(file)?) },
+        ));
+    };
+    if format != FileFormat::Npz
+        && content.tensors.len() == 1
+        && let Some(nameless) = content.tensors.remove("")
+    {
+        let stem = Path::new(file.name()).file_stem().unwrap_or_default();
+        content.tensors.insert(stem.to_string_lossy().into_owned(), nameless);
+    }
+    Ok((format, content))
 }
 
 /// Reads NumPy's and PyTorch's formats, and gives `None` for safetensors.
-fn read_dense(file: &FileBytes) -> Result<Option<(FileFormat, Checkpoint)>> {
-    let arrays = |tensors| Checkpoint { tensors, metadata: BTreeMap::new() };
+fn read_dense(file: &FileBytes) -> Result<Option<(FileFormat, Content)>> {
     Ok(Some(if file.starts_with(npy::MAGIC) {
-        (FileFormat::Npy, arrays([(String::new(), npy::read_array(file)?)].into()))
+        (FileFormat::Npy, Content::dense([(String::new(), npy::read_array(file)?)]))
     } else if pytorch::is_older_form(file) {
         (FileFormat::PyTorch, pytorch::read_older_form(file)?)
     } else if safetensors::is_safetensors(file) {
@@ -202,7 +203,7 @@ fn read_dense(file: &FileBytes) -> Result<Option<(FileFormat, Checkpoint)>> {
             None if archive.names().next().is_none()
                 || archive.names().any(|name| name.ends_with(".npy")) =>
             {
-                (FileFormat::Npz, arrays(npy::read_archive(archive)?))
+                (FileFormat::Npz, Content::dense(npy::read_archive(archive)?))
             }
             None => {
                 return Err(damaged("this zip archive holds neither .npy arrays nor a PyTorch checkpoint"));

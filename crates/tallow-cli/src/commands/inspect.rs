@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tallow::io::{FileFormat, GgufValue, WeightFile, load, load_graph};
-use tallow::{Exported, Port, Tree, Weight};
+use tallow::io::{FileFormat, GgufValue, Listing, inspect, load_graph};
+use tallow::{Exported, Port, Tree};
 
 use crate::help::examples;
-use crate::output::{Results, Stop};
+use crate::output::{Results, Stop, note};
 
 /// How many characters of a value are shown, unless the output is JSON.
 const SHOWN: usize = 80;
@@ -36,36 +36,43 @@ struct Summary<'a> {
 struct Row<'a> {
     name: &'a str,
     r#type: &'a str,
-    shape: Vec<usize>,
+    shape: &'a [usize],
 }
 
 impl Inspect {
     pub fn run(self) -> Result<(), Stop> {
-        let (file, mut results) = (load(&self.file)?, Results::new());
+        let (file, mut results) = (inspect(&self.file)?, Results::new());
         let is_graph = file.format == FileFormat::Safetensors && file.metadata.contains_key("tallow_graph");
         match (is_graph, self.json) {
             (true, true) => results.json_line(&graph_as_json(&load_graph(&self.file)?)?)?,
             (true, false) => print_graph(&load_graph(&self.file)?, &mut results)?,
-            (false, true) => results.json_line(&Summary::of(&file)?)?,
-            (false, false) => Summary::of(&file)?.print(&mut results)?,
+            (false, true) => results.json_line(&Summary::of(&file))?,
+            (false, false) => Summary::of(&file).print(&mut results)?,
         }
-        results.flush()
+        results.flush()?;
+        let unsupported = file.tensors.values().filter(|tensor| !tensor.is_supported).count();
+        if unsupported > 0 {
+            note(format_args!(
+                "warning: Tallow lacks the type of {unsupported} of the tensors, so it can't load this file"
+            ));
+        }
+        Ok(())
     }
 }
 
 impl<'a> Summary<'a> {
-    fn of(file: &'a WeightFile) -> tallow::Result<Self> {
-        let row = |(name, weight): (&'a String, &Weight)| {
-            let r#type =
-                weight.as_quantized().map_or_else(|| weight.to_tensor().dtype().name(), |q| q.qtype().name());
-            Ok(Row { name, r#type, shape: weight.shape()? })
-        };
-        let mut tensors = file.tensors.iter().map(row).collect::<tallow::Result<Vec<_>>>()?;
+    fn of(file: &'a Listing) -> Self {
+        let rows = file.tensors.iter().map(|(name, tensor)| Row {
+            name,
+            r#type: &tensor.type_name,
+            shape: &tensor.shape,
+        });
+        let mut tensors: Vec<_> = rows.collect();
         // Layer 2 comes before layer 10.
         tensors.sort_by_cached_key(|row| {
             row.name.split('.').map(|part| part.parse::<u64>().map_err(|_| part)).collect::<Vec<_>>()
         });
-        Ok(Self { format: file.format.name(), metadata: &file.metadata, tensors })
+        Self { format: file.format.name(), metadata: &file.metadata, tensors }
     }
 
     fn print(&self, results: &mut Results) -> Result<(), Stop> {
@@ -77,7 +84,9 @@ impl<'a> Summary<'a> {
         for Row { name, r#type, shape } in &self.tensors {
             line(results, "tensor", &format!("{name:<width$}  {type:<7}  {shape:?}"))?;
         }
-        let elements: u128 = self.tensors.iter().map(|row| row.shape.iter().product::<usize>() as u128).sum();
+        // Nothing has checked the shape of a tensor whose type has no known size.
+        let count = |row: &Row| row.shape.iter().map(|&size| size as u128).fold(1, u128::saturating_mul);
+        let elements = self.tensors.iter().map(count).fold(0, u128::saturating_add);
         line(results, "total", &format!("{} tensors, {elements} elements", self.tensors.len()))
     }
 }

@@ -6,7 +6,7 @@ use crate::weight_files::weight_file;
 use crate::{Run, Shell, seeded};
 
 /// A hub with the tiny model as `owner/name`, private to the token `secret`.
-fn private_hub() -> MockHub {
+pub fn private_hub() -> MockHub {
     MockHub::start(|request| {
         if request.headers.get("authorization").is_none_or(|token| token != "Bearer secret") {
             return Reply::status(401);
@@ -17,7 +17,7 @@ fn private_hub() -> MockHub {
     })
 }
 
-fn tallow(shell: &Shell, hub: &MockHub, arguments: &[&str]) -> Command {
+pub fn tallow(shell: &Shell, hub: &MockHub, arguments: &[&str]) -> Command {
     let mut command = shell.tallow(arguments);
     command.env_clear().env("HF_HOME", shell.path("home")).env("HF_ENDPOINT", format!("{}/", hub.url));
     command.env("HF_TOKEN", "secret").envs(std::env::vars_os().filter(|(name, _)| name == "TALLOW_ISA"));

@@ -6,6 +6,8 @@ mod completions;
 mod devices;
 mod download;
 mod embed;
+#[cfg(target_os = "linux")]
+mod exhaustion;
 mod generate;
 mod graphs;
 #[allow(dead_code, reason = "the tests of tallow-io use the rest")]

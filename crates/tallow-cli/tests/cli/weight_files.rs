@@ -110,3 +110,37 @@ fn bad_input_is_named_and_nothing_is_written() {
     }
     assert_eq!(fs::read_dir(shell.path("")).unwrap().count(), 3);
 }
+
+#[test]
+fn inspect_lists_tensors_of_types_that_cannot_be_loaded() {
+    let shell = Shell::new();
+    let replace = |name: &str, old: &[u8], new: &[u8]| {
+        let bytes = fs::read(shell.path(name)).unwrap();
+        let start = bytes.windows(old.len()).position(|window| window == old).unwrap();
+        shell.write(name, [&bytes[..start], new, &bytes[start + old.len()..]].concat());
+    };
+    let tensors = BTreeMap::from(["a", "b"].map(|name| (name.to_string(), Tensor::zeros([7], DType::F32))));
+    save(shell.path("in.gguf"), &tensors).unwrap();
+    // The only size of `a` is followed by the id of its type.
+    replace("in.gguf", b"\x07\0\0\0\0\0\0\0\0", b"\x07\0\0\0\0\0\0\0\x0f");
+    let header = r#"{"a":{"dtype":"F8_E4M3","shape":[4],"data_offsets":[0,4]},
+        "b":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}"#;
+    shell
+        .write("in.safetensors", [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[0; 8]].concat());
+    shell.write("in.npz", fs::read(weight_file("objects.npz")).unwrap());
+    shell.write("in.pt", fs::read(weight_file("pytorch/unchecked.pt")).unwrap());
+    replace("in.pt", b"FloatStorage", b"QInt8Storage");
+
+    assert_eq!(types(&shell, "in.gguf"), "Q8_K f32");
+    assert_eq!(
+        inspect(&shell, "in.safetensors")["tensors"][0],
+        json!({"name": "a", "type": "F8_E4M3", "shape": [4]})
+    );
+    for (name, kind) in
+        [("in.gguf", "Q8_K"), ("in.safetensors", "F8_E4M3"), ("in.npz", "|O"), ("in.pt", "QInt8Storage")]
+    {
+        let printed = shell.tallow(&["inspect", name]).succeeds();
+        assert!(printed.stdout.contains(kind) && printed.stderr.contains("can't load"), "{}", printed.stdout);
+        shell.tallow(&["convert", name, "out.npz"]).fails("isn't supported");
+    }
+}

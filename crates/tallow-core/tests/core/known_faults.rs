@@ -114,6 +114,9 @@ fn nan_in_the_branch_not_taken_stays_out_of_the_gradient() {
     let other = Tensor::new([f32::NAN, f32::INFINITY]);
     assert_eq!(values(&grad(|x| x.gt(0).select(x, &other).sum(..), &x)), [0., 1.]);
     assert_eq!(values(&grad(|x| x.gt(0).select(x.gt(0).select(x, 1).sqrt(), 0).sum(..), &x)), [0., 0.25]);
+    // Unguarded, the branch has a NaN of its own making, as in PyTorch.
+    let unguarded = values(&grad(|x| x.gt(0).select(x.sqrt(), 0).sum(..), &x));
+    assert!(unguarded[0].is_nan() && unguarded[1] == 0.25, "{unguarded:?}");
     assert_eq!(values(&grad(|(a, b)| a.pow(b).sum(..), &(x.zeros_like(), x)).0), [0., 0.]);
 }
 

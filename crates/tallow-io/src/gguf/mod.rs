@@ -10,6 +10,7 @@ use std::path::Path;
 
 use tallow_core::{DType, Result, Weight};
 
+use crate::content::Content;
 use crate::{FileBytes, ModelFiles};
 pub(crate) use split::is_later_part;
 pub use value::{GgufArray, GgufValue};
@@ -62,19 +63,19 @@ impl Gguf {
 
     /// Maps the file at `path`. If it is any part of a split file, the other parts are read from beside it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        split::read_parts(&FileBytes::open(path)?, &name, |part| FileBytes::open(path.with_file_name(part)))
+        let file = FileBytes::open(&path)?;
+        content_at(path.as_ref(), &file)?.loaded(&file)
     }
 
     /// Reads a file that may be in memory, and isn't split.
     pub fn read(file: &FileBytes) -> Result<Self> {
-        split::read_parts(file, "", |_| Ok(file.clone()))
+        split::read_parts(file, "", |_| Ok(file.clone()))?.loaded(file)
     }
 
     /// Reads a model's file `name`, with its other parts if it is split.
     pub fn read_from(files: &ModelFiles, name: &str) -> Result<Self> {
-        split::read_parts(&files.get(name)?, name, |part| files.get(part))
+        let file = files.get(name)?;
+        split::read_parts(&file, name, |part| files.get(part))?.loaded(&file)
     }
 
     /// Writes version 3 as one file, which is replaced in one step and so may be the one that was read.
@@ -84,4 +85,10 @@ impl Gguf {
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         write::write(self, path.as_ref())
     }
+}
+
+/// Reads `file`, which is at `path`, with any other parts that lie beside it.
+pub(crate) fn content_at(path: &Path, file: &FileBytes) -> Result<Content> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    split::read_parts(file, &name, |part| FileBytes::open(path.with_file_name(part)))
 }

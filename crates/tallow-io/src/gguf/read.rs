@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use tallow_core::{DType, QTensor, QType, Result, Weight};
 
 use super::value::Field;
-use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, DTYPES, Gguf, GgufValue, MAGIC};
+use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, DTYPES, GgufValue, MAGIC};
 use crate::FileBytes;
+use crate::content::{Content, Found, Unreadable};
 use crate::parse::{AXES_LIMIT, Cursor, bytes_of, damaged, in_tensor, quoted, unsupported};
 
 /// GGML's other types: those for activations, those too new to check against a reference, and retired ones.
@@ -33,12 +34,12 @@ struct Entry {
     offset: u64,
 }
 
-pub(super) fn read(file: &FileBytes) -> Result<Gguf> {
+pub(super) fn read(file: &FileBytes) -> Result<Content> {
     file.refuse_stand_in()?;
     parse(file).map_err(|error| error.context(file.name()))
 }
 
-fn parse(file: &FileBytes) -> Result<Gguf> {
+fn parse(file: &FileBytes) -> Result<Content> {
     let cursor = &mut Cursor::new(file);
     if cursor.take(4)? != MAGIC {
         return Err(damaged("not a GGUF file"));
@@ -80,7 +81,7 @@ fn parse(file: &FileBytes) -> Result<Gguf> {
         let weight = entry.map(file, data, &mut taken).map_err(in_tensor(&entry.name))?;
         tensors.insert(entry.name, weight);
     }
-    Ok(Gguf { metadata, tensors })
+    Ok(Content { metadata, tensors })
 }
 
 impl Entry {
@@ -98,7 +99,7 @@ impl Entry {
     }
 
     /// `data` is where offsets count from, and `taken` is where the tensor before this one ends.
-    fn map(&self, file: &FileBytes, data: u64, taken: &mut usize) -> Result<Weight> {
+    fn map(&self, file: &FileBytes, data: u64, taken: &mut usize) -> Result<Found<Weight>> {
         let mut mapped = |dtype: DType, shape: &[usize]| {
             let start = usize::try_from(data.saturating_add(self.offset)).unwrap_or(usize::MAX);
             let range = match bytes_of(shape, dtype.size()).and_then(|length| start.checked_add(length)) {
@@ -111,12 +112,13 @@ impl Entry {
             file.part(range).tensor(dtype, shape)
         };
         if let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == self.type_id) {
-            return Ok(mapped(dtype, &self.shape)?.into());
+            return Ok(Ok(mapped(dtype, &self.shape)?.into()));
         }
-        let qtype = QType::from_ggml_id(self.type_id).ok_or_else(|| {
+        let Some(qtype) = QType::from_ggml_id(self.type_id) else {
             let name = REFUSED_TYPES.iter().find(|pair| pair.0 == self.type_id).map(|pair| pair.1.to_owned());
-            unsupported(format_args!("GGML's type {}", name.unwrap_or(self.type_id.to_string())))
-        })?;
+            let (type_name, shape) = (name.unwrap_or(self.type_id.to_string()), self.shape.clone());
+            return Ok(Err(Unreadable { described: format!("GGML's type {type_name}"), type_name, shape }));
+        };
         let mut stored = self.shape.clone();
         match stored.last_mut() {
             Some(row) if row.is_multiple_of(qtype.block_len()) => {
@@ -124,6 +126,6 @@ impl Entry {
             }
             _ => return Err(damaged(format!("the rows of {:?} aren't whole {qtype} blocks", self.shape))),
         }
-        Ok(QTensor::from_blocks(mapped(DType::U8, &stored)?, qtype, &self.shape)?.into())
+        Ok(Ok(QTensor::from_blocks(mapped(DType::U8, &stored)?, qtype, &self.shape)?.into()))
     }
 }

@@ -2,9 +2,10 @@
 
 use tallow_core::Result;
 
+use super::GgufValue;
 use super::read::read;
-use super::{Gguf, GgufValue};
 use crate::FileBytes;
+use crate::content::Content;
 use crate::parse::quoted;
 
 pub(super) const KEYS: [&str; 3] = ["split.no", "split.count", "split.tensors.count"];
@@ -22,7 +23,7 @@ pub(crate) fn is_later_part(name: &str) -> bool {
 }
 
 /// The values of [`KEYS`], which leave the metadata.
-fn take_keys(part: &mut Gguf) -> [Option<u64>; 3] {
+fn take_keys(part: &mut Content) -> [Option<u64>; 3] {
     KEYS.map(|key| part.metadata.remove(key).as_ref().and_then(GgufValue::as_u64))
 }
 
@@ -31,7 +32,7 @@ pub(super) fn read_parts(
     file: &FileBytes,
     name: &str,
     open: impl Fn(&str) -> Result<FileBytes>,
-) -> Result<Gguf> {
+) -> Result<Content> {
     let mut given = read(file)?;
     let [_, Some(count @ 2..), total] = take_keys(&mut given) else { return Ok(given) };
     let Some((stem, ..)) = parse_name(name) else {
@@ -39,7 +40,7 @@ pub(super) fn read_parts(
             "this is one of {count} parts, which must lie side by side with names like NAME-00001-of-{count:05}.gguf"
         )));
     };
-    let mut whole = Gguf::new(Default::default(), Default::default());
+    let mut whole = Content::default();
     for index in 0..count {
         let file = open(&format!("{stem}-{:05}-of-{count:05}.gguf", index + 1))
             .map_err(|error| error.context(format_args!("part {} of {count}", index + 1)))?;

@@ -2,6 +2,7 @@
 
 use tallow_core::{DType, Result};
 
+use crate::content::{Found, Unreadable};
 use crate::parse::{AXES_LIMIT, Cursor, damaged, quoted, unsupported};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -11,6 +12,9 @@ const ALIGNMENT: usize = 128;
 
 /// NumPy itself reads 10,000 bytes.
 const LENGTH_LIMIT: usize = 1 << 20;
+
+/// Stands for the list of fields that describes a record.
+const STRUCTURED: &str = "structured";
 
 const CODES: &[(&str, DType)] = &[
     ("b1", DType::Bool),
@@ -55,7 +59,7 @@ impl Header {
     }
 
     /// The header, and where the elements start.
-    pub fn parse(file: &[u8]) -> Result<(Header, usize)> {
+    pub fn parse(file: &[u8]) -> Result<Found<(Header, usize)>> {
         if file.starts_with(b"PK") {
             return Err(damaged("this is an archive such as .npz, not one .npy array"));
         }
@@ -75,15 +79,6 @@ impl Header {
                 text.split_once(&format!("'{key}':{open}")).and_then(|(_, rest)| rest.split_once(close));
             value.map(|pair| pair.0).ok_or_else(|| damaged(format!("the .npy header has no plain `{key}`")))
         };
-        if text.contains("'descr':[") {
-            return Err(unsupported("a structured dtype"));
-        }
-        let descr = field("descr", "'", &['\''])?;
-        let dtype = match descr.trim_start_matches(['<', '>', '|', '=']) {
-            code if let Some(&(_, dtype)) = CODES.iter().find(|pair| pair.0 == code) => dtype,
-            "O" => return Err(unsupported("an array of pickled Python objects")),
-            _ => return Err(unsupported(format_args!("dtype {}", quoted(descr)))),
-        };
         let sizes = field("shape", "(", &[')'])?.split_terminator(',');
         // Python 2 wrote long integers with a suffix.
         let shape = sizes.map(|size| size.trim_end_matches('L').parse()).collect::<Result<Vec<_>, _>>().ok();
@@ -94,9 +89,17 @@ impl Header {
             order @ ("True" | "False") => order == "True",
             _ => return Err(damaged("the .npy header's order is neither True nor False")),
         };
-        Ok((
-            Header { dtype, shape, is_big_endian: descr.starts_with('>'), is_column_major },
-            cursor.position(),
-        ))
+        let descr = if text.contains("'descr':[") { STRUCTURED } else { field("descr", "'", &['\''])? };
+        let code = descr.trim_start_matches(['<', '>', '|', '=']);
+        let Some(&(_, dtype)) = CODES.iter().find(|pair| pair.0 == code) else {
+            let described = match code {
+                STRUCTURED => "a structured dtype".into(),
+                "O" => "an array of pickled Python objects".into(),
+                _ => format!("dtype {}", quoted(descr)),
+            };
+            return Ok(Err(Unreadable { type_name: descr.into(), shape, described }));
+        };
+        let header = Header { dtype, shape, is_big_endian: descr.starts_with('>'), is_column_major };
+        Ok(Ok((header, cursor.position())))
     }
 }

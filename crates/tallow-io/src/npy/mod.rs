@@ -1,8 +1,10 @@
 //! NumPy's `.npy` and `.npz` formats.
 
+mod deferring;
 mod header;
 mod rows;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
@@ -12,9 +14,11 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::archive::Archive;
+use crate::content::Found;
 use crate::elements::{byte_count, write_elements};
 use crate::parse::{bytes_of, damaged, in_tensor};
 use crate::{AtomicFile, FileBytes};
+use deferring::Deferring;
 use header::Header;
 pub(crate) use header::MAGIC;
 pub use rows::NpyWriter;
@@ -23,11 +27,14 @@ pub use rows::NpyWriter;
 pub fn load_npy(path: impl AsRef<Path>) -> Result<Tensor> {
     let file = FileBytes::open(path)?;
     file.refuse_stand_in()?;
-    read_array(&file).map_err(|error| error.context(file.name()))
+    read_array(&file).and_then(|found| Ok(found?)).map_err(|error| error.context(file.name()))
 }
 
-pub(crate) fn read_array(file: &FileBytes) -> Result<Tensor> {
-    let (Header { dtype, mut shape, is_big_endian, is_column_major }, start) = Header::parse(file)?;
+pub(crate) fn read_array(file: &FileBytes) -> Result<Found> {
+    let (Header { dtype, mut shape, is_big_endian, is_column_major }, start) = match Header::parse(file)? {
+        Ok(parsed) => parsed,
+        Err(unreadable) => return Ok(Err(unreadable)),
+    };
     let Some(length) = bytes_of(&shape, dtype.size()).filter(|&length| length <= file.len() - start) else {
         return Err(damaged(format!("the file is too short for {dtype}{shape:?}; was it cut off?")));
     };
@@ -35,11 +42,11 @@ pub(crate) fn read_array(file: &FileBytes) -> Result<Tensor> {
         shape.reverse();
     }
     let stored = file.part(start..start + length).elements(dtype, &shape, is_big_endian)?;
-    Ok(if is_column_major { stored.permute((0..shape.len()).rev().collect::<Vec<_>>()) } else { stored })
+    Ok(Ok(if is_column_major { stored.permute((0..shape.len()).rev().collect::<Vec<_>>()) } else { stored }))
 }
 
 /// The arrays of an archive. As in NumPy, they are the members that start as `.npy` files do.
-pub(crate) fn read_archive(archive: Archive) -> Result<BTreeMap<String, Tensor>> {
+pub(crate) fn read_archive(archive: Archive) -> Result<BTreeMap<String, Found>> {
     let mut arrays = BTreeMap::new();
     for (name, member) in archive.members()? {
         let stem = name.strip_suffix(".npy").filter(|_| !name.starts_with("__MACOSX/"));
@@ -59,8 +66,9 @@ pub(crate) fn write_array(tensor: Tensor, out: &mut impl Write) -> Result<()> {
 }
 
 pub(crate) fn write_archive(tensors: BTreeMap<String, Tensor>, file: &mut AtomicFile) -> Result<()> {
-    let mut archive = ZipWriter::new(file);
-    for (name, tensor) in tensors {
+    let failure = OnceCell::new();
+    let mut archive = ZipWriter::new(Deferring::new(file, &failure));
+    for (name, tensor) in tensors.into_iter().take_while(|_| failure.get().is_none()) {
         // Aligned members can be mapped. The margin of size is for the header, and for `bf16`, which doubles.
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
@@ -73,5 +81,5 @@ pub(crate) fn write_archive(tensors: BTreeMap<String, Tensor>, file: &mut Atomic
             .map_err(in_tensor(&name))?;
     }
     archive.finish().map_err(io::Error::from)?;
-    Ok(())
+    failure.into_inner().map_or(Ok(()), |cause| Err(cause.into()))
 }

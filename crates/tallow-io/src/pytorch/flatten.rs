@@ -5,10 +5,10 @@ use std::fmt::Write;
 
 use tallow_core::Result;
 
-use super::Checkpoint;
 use super::pickle::{Call, Object, Pickle, Value};
 use super::tensor::Storages;
 use crate::GgufValue;
+use crate::content::Content;
 use crate::parse::{NESTING_LIMIT, damaged, in_tensor, over_nesting_limit};
 
 /// A few bytes of pickle can repeat a container any number of times, so the walk has an allowance, which is
@@ -24,11 +24,12 @@ const TENSOR_COST: usize = 1024;
 const MODULE_FIELDS: [Value; 3] =
     [Value::Text("_parameters"), Value::Text("_buffers"), Value::Text("_modules")];
 
-pub(super) fn flatten<'a>(pickle: &Pickle<'a>, storages: Storages<'a>) -> Result<Checkpoint> {
+/// A checkpoint's leaves, by their paths joined with dots.
+pub(super) fn flatten<'a>(pickle: &Pickle<'a>, storages: Storages<'a>) -> Result<Content> {
     let mut walk = Walk {
         pickle,
         storages,
-        found: Checkpoint::default(),
+        found: Content::default(),
         path: String::new(),
         ancestors: Vec::new(),
         strangers: HashSet::new(),
@@ -42,7 +43,7 @@ pub(super) fn flatten<'a>(pickle: &Pickle<'a>, storages: Storages<'a>) -> Result
 struct Walk<'p, 'a> {
     pickle: &'p Pickle<'a>,
     storages: Storages<'a>,
-    found: Checkpoint,
+    found: Content,
     path: String,
     ancestors: Vec<usize>,
     /// The objects of unknown classes that were met. They often refer to each other, so each is entered once.
@@ -76,8 +77,11 @@ impl<'p, 'a> Walk<'p, 'a> {
         if let Some(tensor) =
             self.storages.tensor(self.pickle, Value::Object(index)).map_err(in_tensor(&self.path))?
         {
-            self.spend(TENSOR_COST * (1 + tensor.shape()?.len()) + self.path.len())?;
-            return match self.found.tensors.insert(self.path.clone(), tensor) {
+            let (rank, text) = tensor
+                .as_ref()
+                .map_or_else(|other| (other.shape.len(), other.type_name.len()), |tensor| (tensor.rank(), 0));
+            self.spend(TENSOR_COST * (1 + rank) + self.path.len() + text)?;
+            return match self.found.tensors.insert(self.path.clone(), tensor.map(Into::into)) {
                 Some(_) => Err(in_tensor(&self.path)(damaged("two paths join to this name"))),
                 None => Ok(()),
             };

@@ -4,13 +4,14 @@ mod flatten;
 mod pickle;
 mod tensor;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use tallow_core::{Result, Tensor};
+use tallow_core::Result;
 
+use crate::FileBytes;
 use crate::archive::Archive;
+use crate::content::Content;
 use crate::parse::{Cursor, damaged, quoted};
-use crate::{FileBytes, GgufValue};
 use pickle::{Object, Pickle, Value};
 use tensor::{StorageId, Storages};
 
@@ -18,20 +19,13 @@ use tensor::{StorageId, Storages};
 const OLDER_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const OLDER_MAGIC_AS_TEXT: &[u8] = b"L119547037146038801333356L";
 
-/// A checkpoint's leaves, by their paths joined with dots.
-#[derive(Default)]
-pub(crate) struct Checkpoint {
-    pub tensors: BTreeMap<String, Tensor>,
-    pub metadata: BTreeMap<String, GgufValue>,
-}
-
 /// The folder of an archive that holds a checkpoint, with its slash.
 pub(crate) fn folder_in(archive: &Archive) -> Option<String> {
     let folders = archive.names().filter_map(|name| Some(name.strip_suffix("data.pkl")?.to_owned()));
     folders.filter(|folder| folder.is_empty() || folder.ends_with('/')).min_by_key(String::len)
 }
 
-pub(crate) fn read_archive(archive: Archive, folder: &str) -> Result<Checkpoint> {
+pub(crate) fn read_archive(archive: Archive, folder: &str) -> Result<Content> {
     let mut members = archive.members()?;
     let mut member = |name: &str| members.remove(&format!("{folder}{name}"));
     let description = member("data.pkl").ok_or_else(|| damaged("the archive has no data.pkl"))?;
@@ -52,7 +46,7 @@ pub(crate) fn is_older_form(bytes: &[u8]) -> bool {
 }
 
 /// Five pickles, then each storage as a count and that many little-endian elements.
-pub(crate) fn read_older_form(file: &FileBytes) -> Result<Checkpoint> {
+pub(crate) fn read_older_form(file: &FileBytes) -> Result<Content> {
     let cursor = &mut Cursor::new(file);
     // The magic number, a version that never changed, and facts about the writer's machine.
     (0..3).try_for_each(|_| Pickle::read(cursor).map(drop))?;

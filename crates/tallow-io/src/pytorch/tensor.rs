@@ -7,6 +7,7 @@ use tallow_core::{DType, Error, Result, Tensor};
 
 use super::pickle::{Object, Pickle, Value};
 use crate::FileBytes;
+use crate::content::{Found, Unreadable};
 use crate::parse::{AXES_LIMIT, NESTING_LIMIT, bytes_of, damaged, over_nesting_limit, quoted, unsupported};
 
 /// The most elements in a view that repeats them, as `expand` does, and so promises more than is stored.
@@ -55,7 +56,7 @@ impl<'a> StorageId<'a> {
             Some(&[_, start, _]) => index(start)?,
             _ => 0,
         };
-        Ok(Self { key, dtype: dtype(pickle, class)?, start })
+        Ok(Self { key, dtype: dtype(pickle, class)??, start })
     }
 }
 
@@ -72,13 +73,13 @@ impl<'a> Storages<'a> {
     }
 
     /// The tensor that `value` stands for, if it is one.
-    pub fn tensor(&mut self, pickle: &Pickle<'a>, value: Value<'a>) -> Result<Option<Tensor>> {
+    pub fn tensor(&mut self, pickle: &Pickle<'a>, value: Value<'a>) -> Result<Option<Found>> {
         let call_of = |value| match pickle.object(value) {
             Some(Object::Call(call)) => (call.callable, call.arguments),
             _ => (Value::None, Value::None),
         };
         if matches!(pickle.object(value), Some(Object::Persistent(_))) && pickle.global(value).is_none() {
-            return self.storage(pickle, value, None).map(Some);
+            return self.storage(pickle, value, None).map(|flat| Some(Ok(flat)));
         }
         let (mut function, mut arguments) = call_of(value);
         for _ in 0..NESTING_LIMIT {
@@ -96,7 +97,7 @@ impl<'a> Storages<'a> {
                     return self.rebuild(pickle, parts, None, parts.get(6)).map(Some);
                 }
                 ("_rebuild_tensor_v3", parts @ &[_, _, _, _, _, _, named, ..]) => {
-                    return self.rebuild(pickle, parts, Some(dtype(pickle, named)?), parts.get(7)).map(Some);
+                    return self.rebuild(pickle, parts, Some(named), parts.get(7)).map(Some);
                 }
                 // Sparse, quantized, nested and meta tensors.
                 _ => {
@@ -114,9 +115,9 @@ impl<'a> Storages<'a> {
         &mut self,
         pickle: &Pickle<'a>,
         parts: &[Value],
-        dtype: Option<DType>,
+        named: Option<Value>,
         flags: Option<&Value>,
-    ) -> Result<Tensor> {
+    ) -> Result<Found> {
         let &[storage, offset, shape, strides, ..] = parts else { return Err(malformed()) };
         let (shape, strides) = (pickle.items(shape), pickle.items(strides));
         if shape.len() != strides.len() || shape.len() >= AXES_LIMIT {
@@ -124,7 +125,14 @@ impl<'a> Storages<'a> {
         }
         let [shape, strides] =
             [shape, strides].map(|list| list.iter().copied().map(index).collect::<Result<Vec<_>>>());
-        let mut tensor = view(&self.storage(pickle, storage, dtype)?, index(offset)?, &shape?, &strides?)?;
+        let Some(&Object::Persistent(id)) = pickle.object(storage) else { return Err(malformed()) };
+        let named = named.or(pickle.items(id).get(1).copied()).ok_or_else(malformed)?;
+        let dtype = match dtype(pickle, named)? {
+            Ok(dtype) => dtype,
+            Err(unreadable) => return Ok(Err(Unreadable { shape: shape?, ..unreadable })),
+        };
+        let mut tensor =
+            view(&self.storage(pickle, storage, Some(dtype))?, index(offset)?, &shape?, &strides?)?;
         // PyTorch conjugates and negates lazily, and saves that it has yet to.
         for flag in flags.map_or(&[][..], |&flags| pickle.entries(flags)).iter().take(2) {
             match flag {
@@ -133,7 +141,7 @@ impl<'a> Storages<'a> {
                 _ => {}
             }
         }
-        tensor.check().map(|()| tensor)
+        tensor.check().map(|()| Ok(tensor))
     }
 
     /// A storage's elements, as its own dtype unless another is given.
@@ -181,10 +189,15 @@ fn view(flat: &Tensor, offset: usize, shape: &[usize], strides: &[usize]) -> Res
     Ok(tensor.squeeze(-1).permute(order).reshape(sizes).broadcast_to(shape))
 }
 
-fn dtype(pickle: &Pickle, named: Value) -> Result<DType> {
+fn dtype(pickle: &Pickle, named: Value) -> Result<Found<DType>> {
     let (_, name) = pickle.global(named).ok_or_else(malformed)?;
     let known = DTYPES.iter().find(|(names, _)| names.contains(&name));
-    known.map(|pair| pair.1).ok_or_else(|| unsupported(format_args!("PyTorch's {}", quoted(name))))
+    let described = || format!("PyTorch's {}", quoted(name));
+    Ok(known.map(|pair| pair.1).ok_or_else(|| Unreadable {
+        type_name: name.into(),
+        shape: Vec::new(),
+        described: described(),
+    }))
 }
 
 fn index(value: Value) -> Result<usize> {
