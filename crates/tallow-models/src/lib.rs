@@ -20,6 +20,7 @@ mod joined;
 mod json;
 mod named;
 mod peft;
+mod projections;
 mod save;
 mod sentence;
 #[cfg(feature = "audio")]

@@ -1,7 +1,7 @@
 //! The vision transformer, in transformers' layout.
 
 use serde::Deserialize;
-use tallow_core::{AttentionOptions, Error, ErrorKind, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{Error, ErrorKind, LayerPath, Result, Tensor, Tree, layer_span};
 use tallow_io::{ModelFiles, ModelSource};
 use tallow_nn::{Context, Conv2d, Init, LayerNorm, Linear, Module, Weights};
 
@@ -9,7 +9,7 @@ use super::config::{Architecture, Summary};
 use crate::activation::Activation;
 use crate::checkpoint::load_weights;
 use crate::json::{self, damaged};
-use crate::named::Named;
+use crate::projections::Projections;
 
 /// The sizes of a [`VisionTransformer`].
 #[derive(Clone, Debug, PartialEq)]
@@ -225,15 +225,7 @@ impl Embeddings {
 struct Block {
     layernorm_before: LayerNorm,
     #[tree(flatten)]
-    query: Named<Linear>,
-    #[tree(flatten)]
-    key: Named<Linear>,
-    #[tree(flatten)]
-    value: Named<Linear>,
-    #[tree(rename = "attention.output.dense")]
-    output: Linear,
-    #[tree(static)]
-    heads: usize,
+    attention: Projections,
     layernorm_after: LayerNorm,
     #[tree(rename = "intermediate.dense")]
     up: Linear,
@@ -247,15 +239,15 @@ struct Block {
 impl Block {
     fn new(config: &VisionTransformerConfig, w: &Weights) -> Result<Self> {
         let Fields { hidden_size: hidden, intermediate_size: inner, qkv_bias, .. } = config.fields;
-        let linear = if qkv_bias { Linear::new } else { Linear::without_bias };
-        let projection = |name| Named::load(w, name, |w| linear(hidden, hidden, w));
+        let projections = [
+            ("attention.attention.query", qkv_bias),
+            ("attention.attention.key", qkv_bias),
+            ("attention.attention.value", qkv_bias),
+            ("attention.output.dense", true),
+        ];
         Ok(Self {
             layernorm_before: config.norm(&w.at("layernorm_before"))?,
-            query: projection("attention.attention.query")?,
-            key: projection("attention.attention.key")?,
-            value: projection("attention.attention.value")?,
-            output: Linear::new(hidden, hidden, &w.at("attention.output.dense"))?,
-            heads: config.fields.num_attention_heads,
+            attention: Projections::new(hidden, config.fields.num_attention_heads, projections, w)?,
             layernorm_after: config.norm(&w.at("layernorm_after"))?,
             up: Linear::new(hidden, inner, &w.at("intermediate.dense"))?,
             activation: config.fields.hidden_act,
@@ -266,11 +258,7 @@ impl Block {
 
     fn forward(&self, x: &Tensor) -> Tensor {
         let _span = layer_span!("block", &self.path);
-        let normed = self.layernorm_before.forward(x);
-        let [query, key, value] = [&self.query, &self.key, &self.value]
-            .map(|linear| linear.forward(&normed).unflatten(2, (self.heads, -1)).transpose(1, 2));
-        let mixed = query.attention(&key, &value, &AttentionOptions::new()).transpose(1, 2).flatten(2..);
-        let x = self.output.forward(&mixed) + x;
+        let x = self.attention.attend_to_self(&self.layernorm_before.forward(x)) + x;
         self.down.forward(&self.activation.apply(&self.up.forward(&self.layernorm_after.forward(&x)))) + x
     }
 }

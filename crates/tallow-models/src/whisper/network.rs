@@ -6,6 +6,7 @@ use tallow_nn::{Conv1d, Embedding, KvCache, LayerNorm, Linear, Weights};
 
 use crate::activation::Activation;
 use crate::json::damaged;
+use crate::projections::Projections;
 
 const NORM_EPS: f64 = 1e-5;
 
@@ -61,10 +62,8 @@ impl Encoder {
         let convolved = self.convs.iter().fold(features.t(), |x, conv| conv.forward(&x).gelu());
         let encoded = self.layers.iter().fold(convolved.t().contiguous() + &self.positions, |x, layer| {
             let _span = layer_span!("encoder_layer", &layer.path);
-            let (attention, normalised) = (&layer.attention, layer.attention.norm.forward(&x));
-            let Memory { keys, values } = attention.memory(&normalised);
-            let found = attention.queries(&normalised).attention(&keys, &values, &AttentionOptions::new());
-            layer.feed_forward(attention.output(&found) + x)
+            let Attention { norm, projections } = &layer.attention;
+            layer.feed_forward(projections.attend_to_self(&norm.forward(&x)) + x)
         });
         self.norm.forward(&encoded)
     }
@@ -110,8 +109,11 @@ impl Decoder {
 
     /// Every token reads all of this, so each head's part is contiguous, and `dtype` may be a half.
     pub fn memories(&self, encoded: &Tensor, dtype: DType) -> Vec<Memory> {
-        let stored = |x: &Tensor| x.cast(dtype).contiguous();
-        self.layers.iter().map(|(_, to_audio)| to_audio.memory(encoded).map_tensors(stored)).collect()
+        let memory = |(_, to_audio): &(Layer, Attention)| {
+            let (keys, values) = to_audio.projections.keys_and_values(encoded);
+            Memory { keys, values }.map_tensors(|x| x.cast(dtype).contiguous())
+        };
+        self.layers.iter().map(memory).collect()
     }
 
     /// The caches of one empty sequence.
@@ -125,18 +127,15 @@ impl Decoder {
         let (mut grown, options) = (Vec::new(), AttentionOptions::new());
         for (((layer, to_audio), cache), audio) in self.layers.iter().zip(caches).zip(memories) {
             let _span = layer_span!("decoder_layer", &layer.path);
-            let (to_self, normalised) = (&layer.attention, layer.attention.norm.forward(&x));
-            let new = to_self.memory(&normalised);
-            let cache = cache.append(&new.keys, &new.values);
-            x = to_self.output(&to_self.queries(&normalised).attention(
-                &cache.keys(),
-                &cache.values(),
-                &options,
-            )) + x;
+            let (to_self, normalised) = (&layer.attention.projections, layer.attention.norm.forward(&x));
+            let (keys, values) = to_self.keys_and_values(&normalised);
+            let cache = cache.append(&keys, &values);
+            x = to_self.attend(&normalised, &cache.keys(), &cache.values()) + x;
             grown.push(cache);
 
             // As query heads that share a key head, all the sequences read the audio's keys and values once.
-            let queries = to_audio.queries(&to_audio.norm.forward(&x)).transpose(0, 1);
+            let Attention { norm, projections: to_audio } = to_audio;
+            let queries = to_audio.queries(&norm.forward(&x)).transpose(0, 1);
             let shared =
                 queries.reshape((1, -1, 1, self.depth)).attention(&audio.keys, &audio.values, &options);
             x = layer.feed_forward(to_audio.output(&shared.reshape(queries.all_dims()).transpose(0, 1)) + x);
@@ -177,11 +176,7 @@ impl Layer {
 /// The projections around attention, and the norm before it.
 struct Attention {
     norm: LayerNorm,
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    output: Linear,
-    heads: usize,
+    projections: Projections,
 }
 
 impl Attention {
@@ -192,30 +187,10 @@ impl Attention {
                 format!("a width of {width} doesn't split into {heads} heads"),
             ));
         }
-        let weights = layer.at(name);
+        let layers = [("q_proj", true), ("k_proj", false), ("v_proj", true), ("out_proj", true)];
         Ok(Self {
             norm: LayerNorm::new(width, NORM_EPS, &layer.at(format_args!("{name}_layer_norm")))?,
-            query: Linear::new(width, width, &weights.at("q_proj"))?,
-            key: Linear::without_bias(width, width, &weights.at("k_proj"))?,
-            value: Linear::new(width, width, &weights.at("v_proj"))?,
-            output: Linear::new(width, width, &weights.at("out_proj"))?,
-            heads,
+            projections: Projections::new(width, heads, layers, &layer.at(name))?,
         })
-    }
-
-    fn queries(&self, x: &Tensor) -> Tensor {
-        self.by_head(&self.query.forward(x))
-    }
-
-    fn memory(&self, x: &Tensor) -> Memory {
-        Memory { keys: self.by_head(&self.key.forward(x)), values: self.by_head(&self.value.forward(x)) }
-    }
-
-    fn output(&self, found: &Tensor) -> Tensor {
-        self.output.forward(&found.transpose(1, 2).flatten(2..))
-    }
-
-    fn by_head(&self, x: &Tensor) -> Tensor {
-        x.unflatten(2, (self.heads, -1)).transpose(1, 2)
     }
 }
