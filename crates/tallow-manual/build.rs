@@ -9,7 +9,8 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
     let files = fs::read_dir("../../docs").unwrap().map(|entry| entry.unwrap().path());
     let mut tests = String::new();
-    for page in files.chain(["../../README.md".into()]).filter(|file| file.extension() == Some("md".as_ref())) {
+    for page in files.chain(["../../README.md".into()]).filter(|file| file.extension() == Some("md".as_ref()))
+    {
         let name = page.file_stem().unwrap().to_string_lossy().to_lowercase().replace('-', "_");
         if let Some(program) = program(&page) {
             let path = out.join(format!("{name}.md.rs"));
@@ -32,7 +33,8 @@ fn program(page: &Path) -> Option<String> {
             program.push('\n');
             continue;
         };
-        let code: String = lines.by_ref().take_while(|line| line.trim() != end).flat_map(|line| [line, "\n"]).collect();
+        let code: String =
+            lines.by_ref().take_while(|line| line.trim() != end).flat_map(|line| [line, "\n"]).collect();
         let call = if code.lines().any(|line| line.starts_with("fn main()")) { "main()?;" } else { "" };
         writeln!(program, "{{{opening}\n{code}{call}{closing}").unwrap();
         scopes += 1;

@@ -29,7 +29,8 @@ fn every_link_leads_somewhere() {
         for link in links.filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_heading = || prose(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            let has_heading =
+                || prose(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading);
             assert!(target.exists() && (heading.is_empty() || has_heading()), "{}: {link}", page.display());
         }
     }
