@@ -7,7 +7,9 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap());
-    let files = fs::read_dir("../../docs").unwrap().map(|entry| entry.unwrap().path());
+    // `cargo package --workspace` builds a copy that has no pages beside it. Its tests then don't compile.
+    let Ok(entries) = fs::read_dir("../../docs") else { return };
+    let files = entries.map(|entry| entry.unwrap().path());
     let mut tests = String::new();
     for page in files.chain(["../../README.md".into()]).filter(|file| file.extension() == Some("md".as_ref()))
     {

@@ -159,5 +159,4 @@ fn a_shape_whose_size_overflows_is_an_error() {
     for (case, outcome) in outcomes.into_iter().enumerate() {
         assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::Shape), "case {case}");
     }
-    let unguarded = grad(|x| x.gt(0).select(x.sqrt(), 0).sum(..), &Tensor::new([0.0f32, 4.0])).to_vec::<f32>().unwrap(); assert!(unguarded[0].is_nan() && unguarded[1] == 0.25); // TEMP
 }
