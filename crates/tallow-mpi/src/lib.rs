@@ -8,6 +8,7 @@
 mod cores;
 mod exchange;
 mod label;
+mod patience;
 mod post;
 mod world;
 

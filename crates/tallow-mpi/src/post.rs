@@ -1,19 +1,16 @@
 //! Messages between two ranks, and waiting for them.
 
 use std::collections::VecDeque;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mpi::request::{self, Request, Scope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Equivalence, Root, Source};
 
+use crate::patience::Patience;
+
 /// MPI counts in 32 bits, so longer data goes in parts.
 pub(crate) const MOST_BYTES: usize = 1 << 30;
-
-/// How long a waiting rank keeps its core, and how long it stays awake.
-const SPIN_FOR: Duration = Duration::from_micros(20);
-const AWAKE_FOR: Duration = Duration::from_millis(5);
 
 /// What a letter is for, as its tag.
 #[derive(Clone, Copy)]
@@ -40,12 +37,13 @@ pub(crate) struct Post {
     /// Data whose length both sides have agreed on goes straight to its place.
     bulk: SimpleCommunicator,
     inboxes: Vec<Inbox>,
+    patience: Patience,
 }
 
 impl Post {
     pub fn new(world: &SimpleCommunicator) -> Post {
         let inboxes = (0..world.size()).map(|_| Inbox::default()).collect();
-        Post { letters: world.duplicate(), bulk: world.duplicate(), inboxes }
+        Post { letters: world.duplicate(), bulk: world.duplicate(), inboxes, patience: Patience::default() }
     }
 
     /// Sends each letter to its rank. Taking in others' meanwhile lets two ranks send to each other at once.
@@ -68,7 +66,7 @@ impl Post {
                 return found;
             }
             if !self.take_in() {
-                pause(start.elapsed());
+                self.patience.pause(start.elapsed());
             }
         }
     }
@@ -90,7 +88,7 @@ impl Post {
     }
 
     /// Sends and receives all at once, with ranks that are known to be doing the same.
-    pub fn trade(&self, outgoing: Vec<(usize, &[u8])>, incoming: Vec<(usize, &mut [u8])>) {
+    pub fn trade(&mut self, outgoing: Vec<(usize, &[u8])>, incoming: Vec<(usize, &mut [u8])>) {
         let at = |peer: usize| self.bulk.process_at_rank(peer as i32);
         request::scope(|scope| {
             let mut pending = Vec::new();
@@ -102,9 +100,9 @@ impl Post {
             for (peer, data) in outgoing {
                 pending.extend(data.chunks(MOST_BYTES).map(|part| at(peer).immediate_send(scope, part)));
             }
-            // Data moves only while MPI is asked about it, so this wait never sleeps.
+            // Data moves only while MPI is asked about it, so this wait never slows down.
             while !are_done(&mut pending) {
-                thread::yield_now();
+                self.patience.give_way();
             }
         });
     }
@@ -125,13 +123,4 @@ fn are_done<'a, S: Scope<'a>>(pending: &mut Vec<Request<'a, [u8], S>>) -> bool {
         }
     }
     true
-}
-
-/// MPI's own waits spin for ever, which starves a rank on the same core and burns one while a user types.
-fn pause(waited: Duration) {
-    match waited {
-        _ if waited < SPIN_FOR => std::hint::spin_loop(),
-        _ if waited < AWAKE_FOR => thread::yield_now(),
-        _ => thread::sleep((waited / 100).min(AWAKE_FOR)),
-    }
 }

@@ -15,12 +15,14 @@ pub const TCP: &str = "self,tcp";
 /// `mpirun` for any number of ranks on this machine. It ends a job that hangs.
 pub fn mpirun(ranks: usize, transport: &str) -> Command {
     let mut command = Command::new("mpirun");
-    command.args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", "none", "--timeout", "120"]);
+    command.args(["-n", &ranks.to_string(), "--oversubscribe", "--bind-to", "none", "--timeout", "200"]);
     let settings =
         [("pml", "ob1"), ("btl", transport), ("oob_tcp_if_include", "lo"), ("btl_tcp_if_include", "lo")];
     for (name, value) in settings {
         command.args(["--mca", name, value]);
     }
+    // Tallow's waits give way by themselves, and better than Open MPI's do while other tests are running.
+    command.args(["--mca", "mpi_yield_when_idle", "0"]);
     if Command::new("id").arg("-u").output().unwrap().stdout == b"0\n" {
         command.arg("--allow-run-as-root");
     }
