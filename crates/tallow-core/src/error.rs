@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Distributed,
     /// A buffer could not be allocated.
     OutOfMemory,
+    /// A GPU isn't there, or its driver failed.
+    Device,
     /// A transform can't be applied: a derivative is missing, or a traced tensor is read or has escaped.
     Transform,
     /// The gradient of a tensor that has none. See [`Tensor::absent`](crate::Tensor::absent).

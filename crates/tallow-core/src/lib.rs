@@ -71,6 +71,8 @@ pub mod api {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::array::SharedBytes;
+    #[cfg(feature = "gpu")]
+    pub use crate::backend::gpu::{GpuReport, adopt_gpu, gpu_report};
     #[cfg(feature = "export")]
     pub use crate::export::{describe_graph, graph_from_parts};
     pub use crate::ops::{mark_as_weight, own_part, tensor_from_shared, uniform_after};

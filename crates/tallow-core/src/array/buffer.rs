@@ -10,6 +10,7 @@ use super::Layout;
 use super::arena::{self, Region};
 use super::recycling::Pages;
 use crate::Result;
+use crate::backend::gpu::Resident;
 
 /// Read-only memory that someone else owns, such as a mapped file.
 pub trait SharedBytes: Send + Sync + 'static {
@@ -35,6 +36,8 @@ enum Storage {
     Pages(Pages),
     Arena(Region),
     Shared(Arc<dyn SharedBytes>, usize),
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    Gpu(Resident),
 }
 
 /// Bytes aligned for any dtype.
@@ -50,6 +53,8 @@ struct PackedForms {
     floats: Vec<PackedForm>,
     /// Each with the offset and the shape of its matrix.
     blocks: Vec<([usize; 3], Arc<PackedBlocks>)>,
+    #[cfg(feature = "gpu")]
+    twins: Vec<(crate::Device, super::Handle)>,
 }
 
 struct PackedForm {
@@ -89,6 +94,12 @@ impl Buffer {
         Ok(Buffer { storage, length: range.len(), packed_forms: OnceLock::new() })
     }
 
+    /// Where the bytes are, if that is on a GPU.
+    #[inline]
+    pub fn resident(&self) -> Option<&Resident> {
+        if let Storage::Gpu(resident) = &self.storage { Some(resident) } else { None }
+    }
+
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         let bytes = match &self.storage {
@@ -97,6 +108,7 @@ impl Buffer {
             Storage::Pages(pages) => pages.bytes(),
             Storage::Arena(region) => region.bytes(),
             Storage::Shared(owner, start) => &owner.bytes()[*start..],
+            Storage::Gpu(_) => unreachable!("an array is brought to the host before it is read"),
         };
         &bytes[..self.length]
     }
@@ -123,7 +135,7 @@ impl Buffer {
             }
             Storage::Pages(pages) => pages.bytes_mut(),
             Storage::Arena(region) => region.bytes_mut(),
-            Storage::Shared(..) => return None,
+            Storage::Shared(..) | Storage::Gpu(_) => return None,
         };
         self.packed_forms.take();
         Some(&mut bytes[..self.length])
@@ -179,6 +191,31 @@ impl Buffer {
     pub fn release(&self, bytes: Range<usize>) {
         if let Storage::Shared(owner, start) = &self.storage {
             owner.release(start + bytes.start..start + bytes.end);
+        }
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Buffer {
+    pub fn on_gpu(resident: Resident) -> Buffer {
+        Buffer { storage: Storage::Gpu(resident), length: 0, packed_forms: OnceLock::new() }
+    }
+
+    pub fn is_weight(&self) -> bool {
+        self.packed_forms.get().is_some()
+    }
+
+    /// A copy on another device, made by `copy` and kept with the buffer.
+    pub fn twin<E>(
+        &self,
+        device: crate::Device,
+        copy: impl FnOnce() -> Result<super::Handle, E>,
+    ) -> Result<super::Handle, E> {
+        let forms = self.packed_forms.get_or_init(Box::default);
+        let twins = &mut forms.lock().unwrap_or_else(PoisonError::into_inner).twins;
+        match twins.iter().find(|twin| twin.0 == device) {
+            Some((_, twin)) => Ok(twin.clone()),
+            None => copy().inspect(|twin| twins.push((device, twin.clone()))),
         }
     }
 }

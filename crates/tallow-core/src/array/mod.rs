@@ -15,7 +15,7 @@ use crate::scalar::Scalar;
 use crate::{DType, Result};
 pub(crate) use buffer::Buffer;
 pub use buffer::SharedBytes;
-use handle::Handle;
+pub(crate) use handle::Handle;
 pub(crate) use layout::Layout;
 
 /// The value of a computed tensor.
@@ -91,6 +91,15 @@ impl Array {
         Ok(Array { buffer: Handle::new(copy), ..self })
     }
 
+    /// Itself, or if it lies on a GPU a copy, for which this waits. Only such an array's elements can be read.
+    #[inline]
+    pub fn on_host(self) -> Result<Array> {
+        match self.buffer.resident() {
+            Some(resident) => resident.download(&self.layout, self.dtype),
+            None => Ok(self),
+        }
+    }
+
     /// One element, repeated without taking memory.
     pub fn uniform(element: &[u8; 8], dtype: DType, shape: &[usize]) -> Result<Array> {
         let scalar = Array::build(dtype, &[], |bytes| bytes.copy_from_slice(&element[..dtype.size()]))?;
@@ -141,9 +150,9 @@ impl Array {
         bytemuck::cast_slice_mut(bytes.expect("the array was seen to be writable"))
     }
 
-    /// The one element that it repeats, if that is all it does.
+    /// The one element that it repeats, if that is all it does and no GPU has to be asked for it.
     pub fn only_value(&self) -> Option<Scalar> {
-        self.layout.is_uniform().then(|| self.get(&[]))
+        (self.layout.is_uniform() && self.buffer.resident().is_none()).then(|| self.get(&[]))
     }
 
     /// The element at `index`, with 0 for any axes that this leaves out.

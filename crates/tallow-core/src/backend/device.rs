@@ -67,6 +67,11 @@ impl Device {
         if self.is_gpu() { gpu::check(self) } else { Ok(()) }
     }
 
+    /// Waits until a GPU has done all that it was given. Reads wait by themselves, so only timings need this.
+    pub fn synchronize(self) -> Result<()> {
+        if self.is_gpu() { gpu::synchronize(self) } else { Ok(()) }
+    }
+
     #[inline]
     pub(crate) fn is_gpu(self) -> bool {
         matches!(self, Self::Gpu(_) | Self::Cuda(_))

@@ -1,17 +1,20 @@
 //! Devices, and the back ends that run primitives on them.
 
+mod chain;
 mod cpu;
 mod device;
-#[path = "gpu/absent.rs"]
-mod gpu;
+#[cfg_attr(not(feature = "gpu"), path = "gpu/absent.rs")]
+pub(crate) mod gpu;
 mod reference;
 
 use smallvec::SmallVec;
 
 use crate::array::Array;
 use crate::primitive::{Fused, Multi, Primitive, Unary};
+use crate::tensor::Call;
 use crate::{DType, Error, ErrorKind, Result};
-pub(crate) use cpu::{Chain, Convolutions, Link, dense_copy, vector_binary};
+pub(crate) use chain::Chain;
+pub(crate) use cpu::{Convolutions, Link, dense_copy, vector_binary};
 pub use device::{Device, DeviceInfo, cuda_is_available, devices};
 
 /// Reports a `TALLOW_THREADS` or `TALLOW_ISA` that makes no sense. The kernels themselves ignore such a value.
@@ -32,11 +35,15 @@ pub(crate) type Inputs = SmallVec<[Array; 3]>;
 pub(crate) type Outputs = SmallVec<[Array; 4]>;
 
 /// One call to a back end.
+#[derive(Clone, Copy)]
 pub(crate) struct Kernel<'a> {
     pub primitive: &'a Primitive,
     pub epilogue: &'a [Stage],
     pub shape: &'a [usize],
     pub dtype: DType,
+    /// Has the blame for an error that a GPU reports only later.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub call: Call,
 }
 
 pub(crate) trait Backend: Sync {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::places::Places;
 use super::plan::Plan;
 use crate::array::arena::{self, Arena};
+use crate::backend::gpu;
 use crate::graph::passes::memory::Footprint;
 use crate::graph::{Graph, Machine};
 use crate::tree::{Leaf, SAME_LEAVES};
@@ -61,7 +62,7 @@ impl Replay {
             Some(workspace) => workspace,
             None => {
                 let (graph, mut machine) = (self.graph.clone(), Machine::new(self.readers.clone()));
-                graph.constants.iter().for_each(|(&id, constant)| machine.write(id, constant.array()));
+                graph.constants.iter().for_each(|(&id, constant)| machine.write(id, constant.stored()));
                 Box::new(Workspace { graph, machine, sizes: vec![], expressions: vec![], arena_bytes: 0 })
             }
         };
@@ -105,7 +106,7 @@ impl Workspace {
         argument.walk_mut(&mut |leaf| match leaf {
             Leaf::Tensor(tensor) if !tensor.is_absent() && outcome.is_ok() => {
                 let id = *inputs.next().expect(SAME_LEAVES);
-                outcome = tensor.array().map(|array| self.machine.write(id, Ok(array)));
+                outcome = tensor.stored().map(|array| self.machine.write(id, Ok(array)));
             }
             _ => {}
         });
@@ -116,6 +117,7 @@ impl Workspace {
         let large_enough = arenas.take().filter(|arena| arena.capacity() >= self.arena_bytes);
         // The system may refuse that many addresses, and still have the memory that is really needed.
         let arena = large_enough.or_else(|| Arena::new(self.arena_bytes.checked_next_power_of_two()?).ok());
+        let _batch = gpu::batch(true);
         let arena = arena::serve(arena, || self.machine.run(&self.graph));
         arena.into_iter().for_each(|arena| arenas.put(arena));
     }

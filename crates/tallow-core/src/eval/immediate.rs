@@ -7,6 +7,7 @@ use crate::backend::{Inputs, Kernel, vector_binary};
 use crate::graph::kernel_span;
 use crate::primitive::{self, Primitive, Source};
 use crate::shape::Spec;
+use crate::tensor::Call;
 use crate::{DType, Device, Tensor, layer};
 
 /// A pending node costs about half a microsecond to make, order and run, which is several times what a kernel
@@ -41,7 +42,10 @@ pub(crate) fn compute_now(primitive: &Primitive, spec: &Spec, inputs: &[&Tensor]
     }
     Device::Cpu
         .backend()
-        .run(&Kernel { primitive, epilogue: &[], shape: &shape, dtype: spec.dtype }, &mut arrays)
+        .run(
+            &Kernel { primitive, epilogue: &[], shape: &shape, dtype: spec.dtype, call: Call::current() },
+            &mut arrays,
+        )
         .ok()
 }
 

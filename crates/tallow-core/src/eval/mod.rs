@@ -6,6 +6,7 @@ mod immediate;
 mod sync;
 
 use crate::array::{Array, Value};
+use crate::backend::gpu;
 use crate::graph::{Graph, Id, Machine, passes};
 use crate::{Error, ErrorKind, Result, Tensor, Tree};
 use claims::Evaluation;
@@ -54,6 +55,7 @@ impl Work {
         passes::fuse(&mut self.graph);
         let mut machine = Machine::new(self.graph.reader_counts());
         self.leaves.drain(..).for_each(|(id, value)| machine.write(id, value));
+        let _batch = gpu::batch(false);
         machine.run(&self.graph);
         for (id, Tensor(node)) in self.observed.drain(..) {
             node.settle(match &node.several {

@@ -142,7 +142,10 @@ impl Machine {
             return Ok(self.run_definition(step, |inputs| Ok(vec![fused.decompose(inputs)]))?.remove(0));
         }
         let (_span, shape) = (span(step), spec.shape.sizes()?);
-        backend.run(&Kernel { primitive, epilogue, shape: &shape, dtype: spec.dtype }, &mut self.inputs)
+        backend.run(
+            &Kernel { primitive, epilogue, shape: &shape, dtype: spec.dtype, call: step.origin.call },
+            &mut self.inputs,
+        )
     }
 
     /// A failed input is replaced by zeros, since some of the chain's results may not depend on it.
@@ -179,7 +182,7 @@ impl Machine {
         let outputs = step.origin.serve(|| define(&inputs))?;
         drop(inputs);
         crate::eval(&outputs)?;
-        outputs.iter().map(Tensor::array).collect()
+        outputs.iter().map(Tensor::stored).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use super::fused::row_max;
 use crate::array::Array;
 use crate::error::ensure;
 use crate::shape::Spec;
-use crate::{DType, Dim, Result, Tensor, keep};
+use crate::{DType, Dim, Error, ErrorKind, Result, Tensor, keep};
 
 /// Takes queries, keys and values as `[batch, heads, positions, depth]`, then the optional inputs in order.
 /// Under `vmap` there are more batch axes, which need not merge and so are never copied.
@@ -50,15 +50,23 @@ impl Attention {
     /// The segment boundaries among computed inputs as dense `u64`, once they are seen to be sound.
     pub fn boundaries(&self, inputs: &[Array]) -> Result<Option<Array>> {
         let Some(segments) = self.segments(inputs) else { return Ok(None) };
-        let length = inputs[0].shape()[inputs[0].layout.rank() - 2] as u64;
+        let (segments, length) =
+            (segments.clone().on_host()?, inputs[0].shape()[inputs[0].layout.rank() - 2]);
         let boundaries = Array::build(DType::U64, segments.shape(), |out: &mut [u64]| {
             // A negative one wraps around, and so is out of order.
             out.iter_mut().enumerate().for_each(|(index, out)| *out = segments.get(&[index]).int() as u64);
         })?;
         let values = boundaries.as_dense::<u64>().unwrap_or_default();
-        let spans_all = values.first() == Some(&0) && values.last() == Some(&length);
-        ensure!(spans_all && values.is_sorted(), Index, "segment boundaries must ascend from 0 to {length}");
-        Ok(Some(boundaries))
+        let spans_all = values.first() == Some(&0) && values.last() == Some(&(length as u64));
+        if spans_all && values.is_sorted() {
+            Ok(Some(boundaries))
+        } else {
+            Err(Self::unsound_boundaries(length))
+        }
+    }
+
+    pub fn unsound_boundaries(length: usize) -> Error {
+        Error::new(ErrorKind::Index, format!("segment boundaries must ascend from 0 to {length}"))
     }
 
     pub(super) fn decompose(&self, inputs: &[Tensor]) -> Tensor {

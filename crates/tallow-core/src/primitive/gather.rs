@@ -3,10 +3,10 @@
 use super::rules::not_linear;
 use super::scan::scan_by_doubling;
 use super::{Batch, Binary, Rules, Tangents, Transposition};
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 use crate::shape::Spec;
 use crate::transform::flat;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// `out[.., i, ..] = x[.., indices[.., i, ..], ..]`, where `x` and `indices` differ in size only on `axis`.
 ///
@@ -22,9 +22,17 @@ impl Gather {
     pub fn position(self, index: i128, size: usize) -> Result<usize> {
         let position = if index < 0 { index + size as i128 } else { index };
         if !(0..size as i128).contains(&position) {
-            bail!(Index, "index {index} is out of range for axis {} of size {size}", self.axis);
+            return Err(self.out_of_range(index, size));
         }
         Ok(position as usize)
+    }
+
+    #[cold]
+    pub fn out_of_range(self, index: i128, size: usize) -> Error {
+        Error::new(
+            ErrorKind::Index,
+            format!("index {index} is out of range for axis {} of size {size}", self.axis),
+        )
     }
 }
 

@@ -14,7 +14,7 @@ use crate::shape::{Shape, Spec};
 use crate::{Axis, DType, Device, Dim, Error, ErrorKind, Result};
 use backlog::Backlog;
 pub use call::op;
-pub(crate) use call::{Origin, within};
+pub(crate) use call::{Call, Origin, within};
 pub(crate) use node::{Node, Outcome, Recipe};
 
 /// An n-dimensional array that is computed when it is read.

@@ -4,15 +4,24 @@ use super::call::within;
 use crate::array::Array;
 use crate::backend::dense_copy;
 use crate::error::ensure;
-use crate::{Element, Error, ErrorKind, Result, Tensor, eval};
+use crate::{Device, Element, Error, ErrorKind, Result, Tensor, eval};
 
 impl Tensor {
     /// Computes this tensor now, if it is still pending. [`eval`](crate::eval) computes several at once.
+    ///
+    /// On a GPU this starts the work and doesn't wait for it, so an error that the device finds shows at a read.
     pub fn eval(&self) -> Result<()> {
-        if self.0.has_value() { Ok(()) } else { self.array().map(drop) }
+        if self.0.has_value() { Ok(()) } else { self.stored().map(drop) }
     }
 
+    /// The value on the host, where its elements can be read.
+    #[inline]
     pub(crate) fn array(&self) -> Result<Array> {
+        self.stored()?.on_host()
+    }
+
+    /// The value, wherever it lies.
+    pub(crate) fn stored(&self) -> Result<Array> {
         if let Some(array) = self.0.computed_array() {
             return Ok(array);
         }
@@ -25,7 +34,13 @@ impl Tensor {
     /// The elements in row-major order, converted to `T` as [`cast`](Tensor::cast) does.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let converted = self.cast(T::DTYPE);
+        // Not every GPU has every dtype.
+        let is_converted_on_host = self.device().is_gpu() && self.dtype() != T::DTYPE;
+        let converted = if is_converted_on_host {
+            self.to_device(Device::Cpu).cast(T::DTYPE)
+        } else {
+            self.cast(T::DTYPE)
+        };
         converted.read("to_vec", size_of::<T>(), |bytes, elements| {
             elements.extend(bytes.chunks_exact(size_of::<T>()).map(T::from_bytes));
         })

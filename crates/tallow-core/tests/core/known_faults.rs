@@ -2,11 +2,12 @@
 
 use tallow::{AttentionOptions, DType, Tensor, grad, jvp, s, value_and_grad, vjp, vmap};
 
-use crate::support::{DEVICES, assert_near, counting, values};
+use crate::support::trial::devices;
+use crate::support::{assert_near, counting, values};
 
 #[test]
-fn matmul_reads_a_broadcast_batch() {
-    for device in DEVICES {
+pub fn matmul_reads_a_broadcast_batch() {
+    for device in devices() {
         let a = counting(&[1, 2, 2]).to_device(device).broadcast_to([2, 2, 2]);
         let b = counting(&[2, 2, 2]);
         assert_eq!(values(&a.matmul(&b)), [2., 3., 6., 11., 6., 7., 26., 31.]);
@@ -15,16 +16,16 @@ fn matmul_reads_a_broadcast_batch() {
 }
 
 #[test]
-fn elementwise_ops_read_a_reversed_view() {
-    for device in DEVICES {
+pub fn elementwise_ops_read_a_reversed_view() {
+    for device in devices() {
         let x = counting(&[3, 2]).to_device(device);
         assert_eq!(values(&(2 * x.slice(s![..;-1]) + 1)), [9., 11., 5., 7., 1., 3.]);
     }
 }
 
 #[test]
-fn half_precision_sums_keep_growing() {
-    for device in DEVICES {
+pub fn half_precision_sums_keep_growing() {
+    for device in devices() {
         let ones = |shape: &[usize], dtype| Tensor::ones(shape, dtype).to_device(device).contiguous();
         assert_eq!(values(&ones(&[1024], DType::BF16).sum(..)), [1024.]);
         assert_eq!(values(&ones(&[1024], DType::BF16).mean(..)), [1.]);
@@ -39,8 +40,8 @@ fn single_precision_sums_keep_growing() {
 }
 
 #[test]
-fn argmax_and_max_agree_about_nan() {
-    for device in DEVICES {
+pub fn argmax_and_max_agree_about_nan() {
+    for device in devices() {
         let x = Tensor::new([2., f32::NAN, 7., f32::NAN, -1.]).to_device(device);
         assert!(x.max(..).item::<f32>().unwrap().is_nan());
         assert_eq!((x.argmax(..).item(), x.argmin(..).item()), (Ok(1), Ok(1)));
@@ -48,8 +49,8 @@ fn argmax_and_max_agree_about_nan() {
 }
 
 #[test]
-fn a_query_with_every_key_masked_gives_zeros() {
-    for device in DEVICES {
+pub fn a_query_with_every_key_masked_gives_zeros() {
+    for device in devices() {
         let q = counting(&[1, 1, 2, 2]).to_device(device);
         let options = AttentionOptions::new().mask(&Tensor::new([[true, true], [false, false]]));
         assert_near(&q.attention(&q, &(&q + 1), &options), &[2.60886, 3.60886, 0., 0.]);
@@ -83,7 +84,7 @@ fn pulled(function: impl FnOnce(&Tensor) -> Tensor, x: &Tensor, upstream: &Tenso
 
 #[test]
 fn a_fully_masked_query_has_a_zero_gradient() {
-    for device in DEVICES {
+    for device in devices() {
         let k = counting(&[1, 1, 2, 2]).to_device(device);
         let options = AttentionOptions::new().mask(&Tensor::new([[true, true], [false, false]]));
         assert_near(&grad(|q| q.attention(&k, &(&k + 1), &options).sum(..), &k), &[0.88995, 0.88995, 0., 0.]);
@@ -98,7 +99,7 @@ fn the_gradient_of_a_gather_adds_at_repeated_indices() {
 
 #[test]
 fn fused_ops_pass_gradients() {
-    for device in DEVICES {
+    for device in devices() {
         let first = |function: fn(&Tensor) -> Tensor| {
             grad(|x| function(x).get(0, 0), &(counting(&[4]) + 1).to_device(device))
         };
@@ -166,7 +167,7 @@ fn a_long_chain_differentiates_on_a_small_stack() {
 
 #[test]
 fn sort_starts_where_a_view_does() {
-    for device in DEVICES {
+    for device in devices() {
         let row = Tensor::new([[0, 1, 2, 3], [9, 4, 7, 5]]).to_device(device).slice(s![1..2]);
         assert_eq!(values(&row.sort(-1)), [4., 5., 7., 9.]);
         assert_eq!(values(&row.argsort(-1)), [1., 3., 2., 0.]);

@@ -7,6 +7,8 @@ mod compiling;
 mod devices;
 mod errors;
 mod evaluation;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod gpu;
 mod known_faults;
 mod linalg;
 mod named_sizes;

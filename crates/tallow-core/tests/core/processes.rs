@@ -74,24 +74,28 @@ pub mod unix {
         }
     }
 
+    /// For a test that runs alone.
+    pub fn holds_in_a_forked_child(check: impl Fn() -> bool) -> bool {
+        let mut status = -1;
+        // SAFETY: no other test runs in this process, and the child leaves by `_exit`, or is killed by
+        // the alarm if it hangs.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(60);
+                libc::_exit(i32::from(!check()));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        status == 0
+    }
+
     #[test]
     fn a_forked_child_computes_without_its_parents_threads() {
         alone(&[("TALLOW_THREADS", "4")], || {
             let ones = Tensor::ones([512, 512], DType::F32).contiguous();
             let is_right = || values(&ones.matmul(&ones)).iter().all(|&sum| sum == 512.0);
-            assert!(is_right());
-            let mut status = -1;
-            // SAFETY: no other test runs in this process, and the child leaves by `_exit`, or is killed by
-            // the alarm if it hangs.
-            unsafe {
-                let child = libc::fork();
-                if child == 0 {
-                    libc::alarm(60);
-                    libc::_exit(i32::from(!is_right()));
-                }
-                libc::waitpid(child, &mut status, 0);
-            }
-            assert_eq!(status, 0);
+            assert!(is_right() && holds_in_a_forked_child(is_right));
         });
     }
 

@@ -7,6 +7,7 @@ use tallow::*;
 
 use crate::support::difference;
 use crate::support::samples::{Sampler, for_seeds};
+use crate::support::trial::tested;
 
 const WIDTH: usize = 4;
 
@@ -131,7 +132,7 @@ impl Program<'_> {
 }
 
 #[test]
-fn compiled_plain_and_reference_results_agree() {
+pub fn compiled_plain_and_reference_results_agree() {
     let count = std::env::var("TALLOW_TEST_PROGRAMS").map_or(300, |count| count.parse().unwrap());
     for_seeds(count, |sampler| {
         // Only a large program has whole tiles in its chains, and chains at all when it isn't compiled.
@@ -155,12 +156,12 @@ fn compiled_plain_and_reference_results_agree() {
                 )
             };
             let expected = program(argument(Device::Reference));
-            let (plain, replayed) = (program(argument(Device::Cpu)), compiled.call(argument(Device::Cpu)));
+            let (plain, replayed) = (program(argument(tested())), compiled.call(argument(tested())));
             for (way, actual) in [("plain", plain), ("compiled", replayed.unwrap())] {
                 if let Some(problem) =
                     actual.iter().zip(&expected).find_map(|(a, b)| difference(a, b, 1e-4, 1.0))
                 {
-                    let plan = compiled.plan(&argument(Device::Cpu)).unwrap();
+                    let plan = compiled.plan(&argument(tested())).unwrap();
                     panic!("{way}, with {rows} rows: {problem}\n{plan}");
                 }
             }

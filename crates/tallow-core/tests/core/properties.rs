@@ -10,7 +10,7 @@ fn some_axes(sampler: &mut Sampler, rank: usize) -> Vec<usize> {
 }
 
 #[test]
-fn unary_ops() {
+pub fn unary_ops() {
     #[rustfmt::skip]
     let ops: &[fn(&Tensor) -> Tensor] = &[
         |x| -x, |x| !x, Tensor::abs, Tensor::sign, Tensor::round, Tensor::sqrt, Tensor::exp, Tensor::log, Tensor::sin,
@@ -23,7 +23,7 @@ fn unary_ops() {
 }
 
 #[test]
-fn binary_ops() {
+pub fn binary_ops() {
     #[rustfmt::skip]
     let ops: &[fn(&Tensor, &Tensor) -> Tensor] = &[
         |a, b| a + b, |a, b| a - b, |a, b| a * b, |a, b| a / b, |a, b| a % b, |a, b| a & b, |a, b| a ^ b, |a, b| a << b,
@@ -51,7 +51,7 @@ fn casts_between_all_dtypes() {
 }
 
 #[test]
-fn reductions() {
+pub fn reductions() {
     #[rustfmt::skip]
     let ops: &[fn(&Tensor, &[usize]) -> Tensor] = &[
         |x, axes| x.sum(axes), |x, axes| x.mean(keep(axes)), |x, axes| x.max(axes), |x, axes| x.min(axes),
@@ -70,7 +70,7 @@ fn reductions() {
 }
 
 #[test]
-fn chains_of_views() {
+pub fn chains_of_views() {
     for_seeds(600, |sampler| {
         let (shape, dtype, seed) = (sampler.shape(0..=4), sampler.dtype(), sampler.0.u64(..));
         agree(&[&sampler.tensor(&shape, dtype)], 0.0, |x| {
@@ -103,7 +103,7 @@ fn random_view(sampler: &mut Sampler, x: &Tensor) -> Tensor {
 }
 
 #[test]
-fn gathers_and_joins() {
+pub fn gathers_and_joins() {
     for_seeds(400, |sampler| {
         let (mut shape, dtype) = (sampler.shape(1..=4), sampler.dtype());
         let (x, axis) = (sampler.tensor(&shape, dtype), sampler.0.usize(..shape.len()));
@@ -120,7 +120,7 @@ fn gathers_and_joins() {
 }
 
 #[test]
-fn scatters_and_slice_updates() {
+pub fn scatters_and_slice_updates() {
     for_seeds(300, |sampler| {
         let (mut shape, dtype) = (sampler.shape(1..=3), sampler.dtype());
         let (x, axis) = (sampler.tensor(&shape, dtype), sampler.0.usize(..shape.len()));
@@ -138,7 +138,7 @@ fn scatters_and_slice_updates() {
 }
 
 #[test]
-fn scans_and_sorts() {
+pub fn scans_and_sorts() {
     #[rustfmt::skip]
     let ops: &[fn(&Tensor, usize) -> Tensor] = &[
         |x, axis| x.cumsum(axis), |x, axis| x.cumprod(axis), |x, axis| x.cummax(axis), |x, axis| x.cummin(axis),
@@ -153,7 +153,7 @@ fn scans_and_sorts() {
 }
 
 #[test]
-fn bit_level_views() {
+pub fn bit_level_views() {
     for_seeds(200, |sampler| {
         let (shape, from, to) = (sampler.shape(0..=3), sampler.dtype(), sampler.pick(DType::ALL));
         agree(&[&sampler.tensor(&shape, from)], 0.0, |x| x[0].view(to).view(DType::U8));
@@ -161,7 +161,7 @@ fn bit_level_views() {
 }
 
 #[test]
-fn matrix_products_and_their_epilogues() {
+pub fn matrix_products_and_their_epilogues() {
     for_seeds(300, |sampler| {
         let ([m, k, n], dtype) = ([(); 3].map(|()| sampler.size()), sampler.dtype());
         let batch = vec![sampler.0.usize(1..3); sampler.0.usize(..3)];
@@ -178,7 +178,7 @@ fn matrix_products_and_their_epilogues() {
 }
 
 #[test]
-fn softmax_and_norms() {
+pub fn softmax_and_norms() {
     for_seeds(200, |sampler| {
         let (shape, dtype) = (sampler.shape(1..=3), sampler.float_dtype());
         let (x, axis) = (sampler.tensor(&shape, dtype), sampler.0.usize(..shape.len()));
@@ -191,7 +191,7 @@ fn softmax_and_norms() {
 }
 
 #[test]
-fn attention() {
+pub fn attention() {
     for_seeds(150, |sampler| {
         let [batch, kv_heads, group] = [(); 3].map(|()| sampler.0.usize(1..3));
         let [queries, keys, depth, value_depth] = [(); 4].map(|()| sampler.size().min(17));

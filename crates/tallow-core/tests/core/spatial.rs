@@ -30,7 +30,7 @@ fn extents(sampler: &mut Sampler, axes: usize, choices: &[usize]) -> Vec<usize> 
 }
 
 #[test]
-fn convolutions_and_their_gradients() {
+pub fn convolutions_and_their_gradients() {
     type Conv = fn(&Tensor, &Tensor, Option<&Tensor>, &ConvOptions) -> Tensor;
     let plain: [Conv; 3] = [Tensor::conv1d, Tensor::conv2d, Tensor::conv3d];
     let transposed: [Conv; 3] =
@@ -69,7 +69,7 @@ fn convolutions_and_their_gradients() {
 }
 
 #[test]
-fn pools_and_their_gradients() {
+pub fn pools_and_their_gradients() {
     for_seeds(200, |sampler| {
         let shape =
             [vec![sampler.pick(&[1, 2]), sampler.pick(&[1, 2, 3, 9])], extents(sampler, 2, &[1, 2, 4, 5, 7])]
@@ -93,7 +93,7 @@ fn pools_and_their_gradients() {
 }
 
 #[test]
-fn resampling_and_its_gradients() {
+pub fn resampling_and_its_gradients() {
     for_seeds(40, |sampler| {
         let (shape, size) = (extents(sampler, 4, &[1, 2, 3]), extents(sampler, 2, &[1, 2, 5]));
         let (x, align_corners) = ([sampler.tensor(&shape, DType::F32)], sampler.0.bool());
@@ -111,7 +111,7 @@ fn resampling_and_its_gradients() {
 }
 
 #[test]
-fn ctc_and_its_gradient() {
+pub fn ctc_and_its_gradient() {
     for_seeds(30, |sampler| {
         let (time, longest) = (sampler.0.usize(..7), sampler.0.usize(..4));
         let mut integers = |shape: &[usize], low: i64, high: usize| {
@@ -130,7 +130,7 @@ fn ctc_and_its_gradient() {
 }
 
 #[test]
-fn gradients_of_softmax_and_the_norms() {
+pub fn gradients_of_softmax_and_the_norms() {
     for_seeds(120, |sampler| {
         let (shape, dtype) = (sampler.shape(1..=2), sampler.float_dtype());
         let inputs = [&shape[..], &shape[shape.len() - 1..], &shape[shape.len() - 1..]]
@@ -147,7 +147,7 @@ fn gradients_of_softmax_and_the_norms() {
 }
 
 #[test]
-fn gradients_of_attention_alone_and_mapped() {
+pub fn gradients_of_attention_alone_and_mapped() {
     for_seeds(60, |sampler| {
         let [batch, kv_heads, sharing] = [(); 3].map(|()| sampler.pick(&[1, 2]));
         let [queries, keys, depth] = [(); 3].map(|()| sampler.pick(&[0, 1, 2, 3, 3, 5, 5]));

@@ -109,7 +109,8 @@ fn orders_u64(primitive: &Primitive, inputs: &[Array]) -> bool {
 
 fn run_identity(identity: Identity, x: Array) -> Result<Array> {
     match identity {
-        Identity::Alias | Identity::Transfer(_) | Identity::StopGradient | Identity::Barrier => Ok(x),
+        Identity::Alias | Identity::StopGradient | Identity::Barrier => Ok(x),
+        Identity::Transfer(_) => x.on_host(),
         Identity::Contiguous => dense_copy(x),
         Identity::Weight => {
             x.buffer.mark_as_weight();

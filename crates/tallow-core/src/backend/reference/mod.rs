@@ -11,13 +11,16 @@ use super::{Backend, Inputs, Kernel};
 use crate::Result;
 use crate::array::Array;
 use crate::group::link;
-use crate::primitive::{Binary, Primitive, Reduce, Source, View};
+use crate::primitive::{Binary, Identity, Primitive, Reduce, Source, View};
 use crate::scalar::Scalar::{self, Float, Int};
 
 pub(super) struct Reference;
 
 impl Backend for Reference {
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
+        if let Primitive::Identity(Identity::Transfer(_)) = kernel.primitive {
+            inputs[0] = inputs[0].clone().on_host()?;
+        }
         if let Primitive::Bitcast(_) = kernel.primitive {
             return Array::build(kernel.dtype, kernel.shape, |bytes| rows::copy_bytes(&inputs[0], bytes));
         }

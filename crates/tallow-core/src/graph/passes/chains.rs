@@ -53,11 +53,11 @@ enum Operand {
 /// For each value that is one element repeated, where a chain can get that element more cheaply.
 fn repeated_values(graph: &Graph) -> FxHashMap<Id, Operand> {
     let number = |scalar: Scalar| Operand::Number(scalar.float() as f32);
-    let is_exact = |id: Id| Chain::holds_exactly(graph.spec(id).dtype);
+    let is_exact = |id: Id| Chain::holds_exactly(Device::Cpu, graph.spec(id).dtype);
     let mut repeated = FxHashMap::default();
     for (&id, constant) in graph.constants.iter().filter(|(id, _)| is_exact(**id)) {
         repeated.extend(
-            constant.array().ok().and_then(|array| array.only_value()).map(|value| (id, number(value))),
+            constant.stored().ok().and_then(|array| array.only_value()).map(|value| (id, number(value))),
         );
     }
     for step in &graph.steps {
@@ -90,9 +90,11 @@ fn fuse(graph: &mut Graph, least_elements: i64, repeated: &FxHashMap<Id, Operand
     let is_link = |step: &Step| {
         let dtypes = || (graph.spec(step.inputs[0]).dtype, graph.spec(step.outputs[0]).dtype);
         let fits = |primitive| {
-            !step.inputs.is_empty() && is_large(step.inputs[0]) && Chain::can_include(primitive, dtypes())
+            !step.inputs.is_empty()
+                && is_large(step.inputs[0])
+                && Chain::can_include(step.device, primitive, dtypes())
         };
-        step.device == Device::Cpu && step.primitive().is_some_and(fits)
+        step.primitive().is_some_and(fits)
     };
     if graph.steps.iter().filter(|step| is_link(step)).nth(1).is_none() {
         return;
@@ -122,9 +124,14 @@ fn fuse(graph: &mut Graph, least_elements: i64, repeated: &FxHashMap<Id, Operand
 }
 
 impl Grouper<'_> {
-    fn open_group(&self, id: Id) -> Option<usize> {
-        self.owners[id as usize]
-            .filter(|&group| !self.groups[group].is_closed && Chain::holds_exactly(self.graph.spec(id).dtype))
+    /// The group that makes a value, if a step on `device` can still join it.
+    fn open_group(&self, id: Id, device: Device) -> Option<usize> {
+        self.owners[id as usize].filter(|&group| {
+            let Group { members, is_closed, .. } = &self.groups[group];
+            !is_closed
+                && self.graph.steps[members[0]].device == device
+                && Chain::holds_exactly(device, self.graph.spec(id).dtype)
+        })
     }
 
     /// Starts a group with the step, and merges into it the open groups that it reads, while they fit.
@@ -135,7 +142,7 @@ impl Grouper<'_> {
             if self.owners[id as usize] == Some(own) {
                 continue;
             }
-            let Some(other) = self.open_group(id) else { continue };
+            let Some(other) = self.open_group(id, step.device) else { continue };
             let Group { members, inputs, .. } = &self.groups[other];
             if Chain::has_room(group.members.len() + members.len() + 1, group.inputs + inputs - 1) {
                 let other = std::mem::take(&mut self.groups[other]);
@@ -154,7 +161,7 @@ impl Grouper<'_> {
 
     /// A reduction joins a group whose only purpose is to feed it.
     fn end_with_reduction(&mut self, index: usize, step: &Step) {
-        let Some(group) = self.open_group(step.inputs[0]) else { return };
+        let Some(group) = self.open_group(step.inputs[0], step.device) else { return };
         let members = [&self.groups[group].members[..], &[index]].concat();
         if self.needed_outside(&members).iter().all(|&id| id == step.outputs[0]) {
             self.groups[group].members = members;
@@ -181,13 +188,15 @@ impl Grouper<'_> {
     }
 
     /// The inputs and numbers of a chain that reads these values, which are put in that order.
-    fn operands(&self, read: &mut [Id]) -> (Ids, Vec<f32>) {
+    fn operands(&self, read: &mut [Id], device: Device) -> (Ids, Vec<f32>) {
         read.sort_by_key(|id| self.repeated.get(id).map(|operand| matches!(operand, Operand::Number(_))));
         // The first stays whole, to give the chain its shape.
         let (mut inputs, mut numbers) = (Ids::from_slice(&read[..1]), Vec::new());
         for id in &read[1..] {
             match *self.repeated.get(id).unwrap_or(&Operand::Value(*id)) {
                 Operand::Value(source) => inputs.push(source),
+                // A GPU takes a repeated number as a parameter by itself.
+                Operand::Number(_) if device.is_gpu() => inputs.push(*id),
                 Operand::Number(number) => numbers.push(number),
             }
         }
@@ -209,7 +218,8 @@ impl Grouper<'_> {
                 read.push(id);
             }
         }
-        let (inputs, numbers) = self.operands(&mut read);
+        let last = &self.graph.steps[members[members.len() - 1]];
+        let (inputs, numbers) = self.operands(&mut read, last.device);
         let number =
             |id: &Id| read.iter().position(|input| input == id).unwrap_or_else(|| read.len() + made[id]);
         let links = steps().filter_map(|step| {
@@ -221,12 +231,12 @@ impl Grouper<'_> {
             })
         });
         let chain = Chain::new(
+            last.device,
             inputs.len(),
             numbers,
             &links.collect::<Vec<_>>(),
             &outputs.iter().map(number).collect::<Vec<_>>(),
         );
-        let last = &self.graph.steps[members[members.len() - 1]];
         vec![(
             members.to_vec(),
             Step::new(Op::Chain(Arc::new(chain)), inputs, outputs, last.device, last.origin.clone()),

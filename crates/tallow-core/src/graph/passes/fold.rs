@@ -72,12 +72,12 @@ fn per_channel(rewriter: &Rewriter, id: Id, rank: usize) -> Option<Tensor> {
     if let Some(number) = rewriter.number(id) {
         return Some(Tensor::new([number.float() as f32]));
     }
-    let distinct =
-        rewriter.constant(rewriter.unbroadcast(id))?.array().ok()?.viewed(crate::array::Layout::unbroadcast);
+    let constant = rewriter.constant(rewriter.unbroadcast(id))?;
+    let distinct = constant.stored().ok()?.viewed(crate::array::Layout::unbroadcast);
     let mut sizes = (rank - distinct.layout.rank()..).zip(distinct.shape());
     sizes
         .all(|(axis, &size)| axis == 1 || size == 1)
-        .then(|| Tensor::computed(distinct.clone(), crate::Device::Cpu).flatten(..))
+        .then(|| Tensor::computed(distinct.clone(), constant.device()).flatten(..))
 }
 
 #[cfg(test)]

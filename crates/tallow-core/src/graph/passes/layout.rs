@@ -13,7 +13,7 @@ pub(super) fn choose_layouts(graph: &mut Graph) {
     rewrite(graph, |rewriter, step| Some(smallvec![transposed_product(rewriter, step)?]));
     // A constant on the right of a product is used by every call, so it is worth packing.
     for step in graph.steps.iter().filter(|step| matches!(step.primitive(), Some(Primitive::Matmul(_)))) {
-        if let Some(Ok(array)) = graph.constants.get(&step.inputs[1]).map(crate::Tensor::array) {
+        if let Some(Ok(array)) = graph.constants.get(&step.inputs[1]).map(crate::Tensor::stored) {
             array.buffer.mark_as_weight();
         }
     }

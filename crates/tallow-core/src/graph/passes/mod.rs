@@ -8,6 +8,7 @@ mod epilogue;
 mod fold;
 mod layout;
 pub(crate) mod memory;
+mod placement;
 mod recognise;
 mod rewriter;
 mod simplify;
@@ -17,13 +18,14 @@ pub(crate) use dead_code::remove_dead_code;
 
 /// The passes that plain evaluation can afford. They round exactly where the separate steps would.
 pub(crate) fn fuse(graph: &mut Graph) {
+    placement::generate_where_read(graph);
     epilogue::fuse_epilogues(graph);
     chains::fuse_large_chains(graph);
 }
 
 /// All the passes. The result can be run, but no longer differentiated.
 pub(crate) fn optimise(graph: &mut Graph) {
-    let passes: [fn(&mut Graph); 10] = [
+    let passes: [fn(&mut Graph); 11] = [
         simplify::simplify,
         common::share_common_steps,
         recognise::recognise_fused_ops,
@@ -32,6 +34,7 @@ pub(crate) fn optimise(graph: &mut Graph) {
         fold::fold_constants,
         layout::choose_layouts,
         simplify::simplify,
+        placement::generate_where_read,
         epilogue::fuse_epilogues,
         convolutions::prepare_convolutions,
         chains::fuse_chains,

@@ -81,7 +81,7 @@ impl Rewriter<'_> {
             return Some(source);
         }
         let constant = self.constant(id)?;
-        let layout = constant.array().ok()?.layout;
+        let layout = constant.stored().ok()?.layout;
         let row = (1..layout.rank()).fold(constant.clone(), |rows, _| rows.get(0, 0));
         layout.select(0..layout.rank() - 1).is_uniform().then(|| self.add_constant(row))?
     }

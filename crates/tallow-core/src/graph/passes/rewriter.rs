@@ -106,6 +106,6 @@ impl Rewriter<'_> {
         if let Some((Primitive::Source(Source::Fill { element, dtype, .. }), _)) = self.maker(id) {
             return Some(Scalar::from_bytes(element, *dtype));
         }
-        self.constant(id)?.array().ok()?.only_value()
+        self.constant(id)?.stored().ok()?.only_value()
     }
 }

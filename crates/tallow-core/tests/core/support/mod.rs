@@ -5,6 +5,7 @@ pub mod allocations;
 pub mod ranks;
 pub mod recorder;
 pub mod samples;
+pub mod trial;
 
 use tallow::{DType, Device, Tensor, c64};
 
@@ -31,7 +32,12 @@ pub fn tolerance(dtype: DType) -> f64 {
 
 /// Why two tensors differ, if they do. Floats may differ by `tolerance` times their size, or times `floor`.
 pub fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64, floor: f64) -> Option<String> {
-    let agree = actual.eval().is_ok()
+    if trial::TRIAL.get().is_rehearsal {
+        let _ = actual.to_bytes();
+        return None;
+    }
+    // A GPU reports some errors only at a read.
+    let agree = actual.to_bytes().is_ok()
         && (actual.shape(), actual.dtype()) == (expected.shape(), expected.dtype())
         && if expected.dtype().is_float() {
             let close = |(a, b): (f64, f64)| match b.is_finite() {
@@ -60,14 +66,18 @@ pub fn assert_near(actual: &Tensor, expected: &[f32]) {
     }
 }
 
-/// Asserts that both back ends give the same values, or the same error. `floor` is the size of the terms
+/// Asserts that the tested back end and the reference give the same values, or the same error. `floor` is the size of the terms
 /// that may cancel in a result.
 #[track_caller]
 pub fn agree(inputs: &[&Tensor], floor: f64, function: impl Fn(&[Tensor]) -> Tensor) {
     let on = |device| function(&inputs.iter().map(|input| input.to_device(device)).collect::<Vec<_>>());
-    let (actual, expected) = (on(Device::Cpu), on(Device::Reference));
+    let (actual, expected) = (on(trial::tested()), on(Device::Reference));
     if let Err(error) = expected.eval() {
-        return assert_eq!(actual.eval(), Err(error));
+        let found = actual.to_bytes();
+        return assert!(
+            found == Err(error.clone()) || trial::TRIAL.get().is_rehearsal,
+            "{found:?} isn't {error:?}"
+        );
     }
     if let Some(difference) = difference(&actual, &expected, tolerance(expected.dtype()), floor) {
         panic!("{difference}\nfrom {inputs:.7?}");

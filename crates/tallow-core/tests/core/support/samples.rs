@@ -5,9 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use fastrand::Rng;
 use tallow::{DType, Index, Tensor};
 
+use super::trial::TRIAL;
+
 /// Runs `property` once for each seed, and names the seed that fails.
 pub fn for_seeds(count: u64, property: impl Fn(&mut Sampler)) {
-    for seed in 0..count {
+    for seed in 0..count.div_ceil(TRIAL.get().thinning) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| property(&mut Sampler::new(seed)))) {
             eprintln!("the property fails for seed {seed}");
             resume_unwind(panic);

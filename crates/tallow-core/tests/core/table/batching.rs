@@ -1,6 +1,6 @@
 //! Every row under `vmap` against a loop.
 
-use tallow::{Tensor, vmap};
+use tallow::{DType, Tensor, vmap};
 
 use super::checks::{differences, for_each_case};
 use super::derivatives::{Function, backward, varies};
@@ -9,6 +9,9 @@ use super::derivatives::{Function, backward, varies};
 fn examples(input: &Tensor) -> [Tensor; 3] {
     if varies(input) {
         [input.clone(), input * 0.9375, input * 0.875]
+    } else if input.dtype() == DType::U8 && input.rank() == 2 {
+        // A row may be quantized blocks, whose scales would be wild if it were reversed.
+        [input.clone(), input.flip(0), input.clone()]
     } else {
         [input.clone(), input.flip(..), input.clone()]
     }
@@ -47,7 +50,7 @@ fn check(function: &Function, inputs: &[Tensor]) -> Vec<String> {
 }
 
 #[test]
-fn vmap_matches_a_loop() {
+pub fn vmap_matches_a_loop() {
     for_each_case(|case| check(&case.function, &case.inputs));
 }
 

@@ -1,19 +1,27 @@
 //! What is checked of every row's values.
 
-use tallow::{Device, Tensor, eval};
+use tallow::{Device, Tensor, Tree, eval};
 
 use super::derivatives::backward;
 use super::{Case, cases};
 use crate::support::recorder::kernels;
 use crate::support::samples::Sampler;
-use crate::support::{DEVICES, difference, tolerance};
+use crate::support::trial::{TRIAL, devices, tested};
+use crate::support::{difference, tolerance};
 
 /// Runs `check` on every case, and fails with all the problems that it reports.
 pub fn for_each_case(mut check: impl FnMut(&Case) -> Vec<String>) {
-    let report =
-        |case: Case| check(&case).into_iter().map(move |problem| format!("{}: {problem}", case.label));
+    let report = |case: Case| {
+        let case = Case { inputs: case.inputs.to_device(tested()), ..case };
+        check(&case).into_iter().map(move |problem| format!("{}: {problem}", case.label))
+    };
     let problems: Vec<_> = cases().into_iter().flat_map(report).collect();
-    assert!(problems.is_empty(), "{} problems:\n\n{}", problems.len(), problems.join("\n\n"));
+    assert!(
+        problems.is_empty() || TRIAL.get().is_rehearsal,
+        "{} problems:\n\n{}",
+        problems.len(),
+        problems.join("\n\n")
+    );
 }
 
 pub fn differences(actual: &[Tensor], expected: &[Tensor]) -> Vec<String> {
@@ -23,8 +31,8 @@ pub fn differences(actual: &[Tensor], expected: &[Tensor]) -> Vec<String> {
 }
 
 #[test]
-fn values_match_pytorch_on_every_back_end() {
-    for device in DEVICES {
+pub fn values_match_pytorch_on_every_back_end() {
+    for device in devices() {
         for_each_case(|case| {
             let inputs: Vec<_> = case.inputs.iter().map(|input| input.to_device(device)).collect();
             let problems = differences(&(case.function)(&inputs), &case.outputs);
@@ -34,11 +42,15 @@ fn values_match_pytorch_on_every_back_end() {
 }
 
 #[test]
-fn views_give_what_contiguous_copies_give() {
+pub fn views_give_what_contiguous_copies_give() {
     for seed in 0..4 {
         let mut sampler = Sampler::new(seed);
         for_each_case(|case| {
-            let views: Vec<_> = case.inputs.iter().map(|input| sampler.scattered(input)).collect();
+            let views: Vec<_> = case
+                .inputs
+                .iter()
+                .map(|input| sampler.scattered(&input.to_device(Device::Cpu)).to_device(tested()))
+                .collect();
             differences(&(case.function)(&views), &case.outputs)
         });
     }

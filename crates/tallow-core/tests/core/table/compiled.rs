@@ -18,7 +18,7 @@ fn check(compiled: &Function, inputs: &[Tensor], expected: &[Tensor]) -> Vec<Str
 }
 
 #[test]
-fn compiled_values_and_gradients_match() {
+pub fn compiled_values_and_gradients_match() {
     for_each_case(|case| {
         let mut problems =
             check(&compile(|inputs: Vec<_>| (case.function)(&inputs)), &case.inputs, &case.outputs);

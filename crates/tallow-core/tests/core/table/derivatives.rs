@@ -134,7 +134,7 @@ fn derivatives_hold_for_each_input_alone() {
 
 /// The tuned backward kernels only run in single precision, which finite differences are too coarse for.
 #[test]
-fn single_precision_gradients_match_double_precision_ones() {
+pub fn single_precision_gradients_match_double_precision_ones() {
     for_each_smooth_case(|case, inputs, _| {
         let on_reference: Vec<_> = inputs.iter().map(|input| input.to_device(Device::Reference)).collect();
         let expected = floats_as(&present(backward(&case.function, &on_reference)), DType::F32);

@@ -46,6 +46,16 @@ groups! {
     updates,
 }
 
+/// The checks whose outcome depends on the back end.
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+pub const ON_GPUS: &[fn()] = &[
+    checks::values_match_pytorch_on_every_back_end,
+    checks::views_give_what_contiguous_copies_give,
+    derivatives::single_precision_gradients_match_double_precision_ones,
+    compiled::compiled_values_and_gradients_match,
+    batching::vmap_matches_a_loop,
+];
+
 pub struct Row {
     name: &'static str,
     function: fn(&[Tensor]) -> Vec<Tensor>,
