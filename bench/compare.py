@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Installs the peers, times them beside Tallow, and prints the table of docs/performance.md.
 
-Usage: compare.py [WORKLOAD ...]   (none: all). Needs Debian, Python 3.11, a C++ compiler and about 15 GB.
+Usage: compare.py [--device D] [WORKLOAD ...]   (none: all).
+Needs Debian, Python 3.11, a C++ compiler and about 15 GB. On a GPU, the peer is PyTorch.
 The peers go into target/peers, or into the virtual environment that PEERS_VENV names, and the language
 models into target/gguf or GGUF_FOLDER. Run it with nothing else running.
 """
 
+import argparse
 import itertools
 import json
 import os
@@ -20,11 +22,12 @@ GGUF = Path(os.environ.setdefault("GGUF_FOLDER", str(TARGET / "gguf")))
 GGUF_FILES = ["smollm2-q8_0.gguf", "smollm2-q4_0.gguf", "llama1b-q4_k_m.gguf"]
 # llama-cpp-python is built from source, for this processor. A generic build is several times slower.
 PACKAGES = """torch transformers sentence-transformers onnx onnxscript onnxruntime openvino jax mlx[cpu]
-    ctranslate2 soundfile gguf llama-cpp-python""".split()
+    ctranslate2 soundfile gguf accelerate llama-cpp-python""".split()
 DEBIAN_DATA = {
     "corpus": ("fortunes", Path("/usr/share/games/fortunes/literature")),
     "speech": ("pocketsphinx-testdata", Path("/usr/share/pocketsphinx/test/data/librivox")),
 }
+DRIVERS = {"gpu": "wgpu", "cuda": "cuda"}
 
 # The workloads that each group of peers.py times.
 GROUPS = {
@@ -82,21 +85,28 @@ def timings(*command: str | Path) -> list[tuple[str, str, float]]:
 
 
 def main() -> None:
-    known = [workload for workloads in GROUPS.values() for workload in workloads]
-    wanted = sys.argv[1:] or known
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("--device", default="cpu", help="cpu, gpu, cuda, or one such as cuda:1")
+    arguments = parser.parse_args()
+    device, driver = ["--device", arguments.device], DRIVERS.get(arguments.device.partition(":")[0], "")
+    # PyTorch isn't a peer for the time that a process takes to start.
+    known = [name for names in GROUPS.values() for name in names if not (driver and name == "cold-start")]
+    wanted = arguments.workloads or known
     if unknown := sorted(set(wanted) - set(known)):
         sys.exit(f"unknown workload {unknown[0]}: choose from {', '.join(known)}")
     python = peers_python()
-    subprocess.run(["cargo", "build", "--release", "--package", "tallow-bench"], cwd=ROOT, check=True)
+    build = ["cargo", "build", "--release", "--package", "tallow-bench", "--features", driver]
+    subprocess.run(build, cwd=ROOT, check=True)
 
     table = ["| Workload | Tallow, ms | Fastest peer | Its ms | Ratio |", "|-|-:|-|-:|-:|"]
     for group, workloads in GROUPS.items():
         chosen = [workload for workload in workloads if workload in wanted]
         if not chosen:
             continue
-        runs, theirs = prepare(group, python), timings(python, ROOT / "bench/peers.py", group)
+        runs, theirs = prepare(group, python), timings(python, ROOT / "bench/peers.py", *device, group)
         for workload, files in itertools.product(chosen, runs):
-            [(label, _, ours)] = timings(TARGET / "release/tallow-bench", workload, *files)
+            [(label, _, ours)] = timings(TARGET / "release/tallow-bench", *device, workload, *files)
             rivals = [(ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")]
             best, peer = min(rivals)
             table.append(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Times the Python peers on the workloads of docs/performance.md, one JSON line each.
 
-Usage: peers.py [GROUP ...]   (no group: all). Each peer runs in a process of its own,
-so that one peer's spinning threads never slow another.
+Usage: peers.py [--device D] [GROUP ...]   (no group: all). Each peer runs in a process of its own,
+so that one peer's spinning threads never slow another. On a GPU, only PyTorch runs.
 """
 
+import argparse
 import json
 import os
 import statistics
@@ -23,14 +24,39 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox")
 DEPTH = 4096
 rng = np.random.default_rng(0)
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP")
+parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1, or gpu for whichever PyTorch has")
+parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+ARGUMENTS = parser.parse_args()
+
+
+def use_device(name: str) -> None:
+    """Has PyTorch make all its tensors on a GPU, and multiply in full precision as Tallow does."""
+    import torch
+
+    found = torch.accelerator.current_accelerator(check_available=True)
+    kind, _, index = name.partition(":")
+    if found is None or kind not in ("gpu", found.type):
+        sys.exit(f"PyTorch has no device {name}")
+    torch.accelerator.set_device_index(int(index or 0))
+    torch.set_default_device(f"{found.type}:{index or 0}")
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def wait() -> None:
+    if ARGUMENTS.device != "cpu":
+        sys.modules["torch"].accelerator.synchronize()
 
 
 def report(workload: str, peer: str, run: Callable[[], object], seconds: float = 2.5) -> None:
     run(), run()
+    wait()
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
         start = time.perf_counter()
         run()
+        wait()
         times.append(time.perf_counter() - start)
     ms = round(statistics.median(times) * 1e3, 3)
     print(json.dumps({"workload": workload, "peer": peer, "ms": ms}), flush=True)
@@ -71,7 +97,7 @@ def inference(kind: str, peer: str) -> None:
             out = self.net(x)
             return out if isinstance(out, torch.Tensor) else out[0]
 
-    model = FirstOutput().eval()
+    model = FirstOutput().eval().to(torch.get_default_device())
     for name, x in inputs.items():
         if peer == "torch":
             report(name, peer, partial(model, x))
@@ -95,11 +121,12 @@ def inference(kind: str, peer: str) -> None:
 
 
 def corpus(_: str, peer: str) -> None:
+    import torch
     from sentence_transformers import SentenceTransformer
 
     entries = Path("/usr/share/games/fortunes/literature").read_text().split("\n%\n")
     lines = [" ".join(entry.split()) for entry in entries if entry.strip()]
-    model = SentenceTransformer(MINILM, device="cpu")
+    model = SentenceTransformer(MINILM, device=str(torch.get_default_device()))
     report("embed-corpus", peer, lambda: model.encode(lines))
 
 
@@ -206,7 +233,7 @@ def arrays(_: str, peer: str) -> None:
     else:
         import torch as xp
 
-        array, done, vmap, grad = xp.from_numpy, lambda x: x, xp.func.vmap, xp.func.grad
+        array, done, vmap, grad = xp.as_tensor, lambda x: x, xp.func.vmap, xp.func.grad
         jit = xp.compile if peer == "torch.compile" else lambda f: f
 
     a = array(normal(1024, 1024))
@@ -241,7 +268,9 @@ def speech(_: str, peer: str) -> None:
     if peer == "torch":
         model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
         features = partial(processor, audio, sampling_rate=16000, return_tensors="pt")
-        report("whisper", peer, lambda: model.generate(features().input_features, language="en"))
+        report(
+            "whisper", peer, lambda: model.generate(features().input_features.to(model.device), language="en")
+        )
         return
     import ctranslate2
 
@@ -280,6 +309,31 @@ def language(group: str, peer: str) -> None:
             report(f"decode-64-at-{DEPTH} {path.name}", peer, partial(feed, model, DEPTH, 64, 1))
 
 
+def torch_language(group: str, peer: str) -> None:
+    """The same files, which transformers decodes to f16, with a wait for each step's logits."""
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+
+    def feed(model: Callable, cache: transformers.DynamicCache, depth: int, steps: int, tokens: int) -> None:
+        if extra := cache.get_seq_length() - depth:
+            cache.crop(-extra)
+        for _ in range(steps):
+            model(torch.full((1, tokens), 100), past_key_values=cache, logits_to_keep=1)
+            wait()
+
+    for path in sorted(Path(os.environ["GGUF_FOLDER"]).glob("*-q*.gguf")):
+        model = transformers.AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name)
+        run = partial(feed, model.to(torch.get_default_device(), torch.float16), transformers.DynamicCache())
+        if group == "language":
+            report(f"prefill-256 {path.name}", peer, partial(run, 0, 1, 256))
+            report(f"decode-64 {path.name}", peer, partial(run, 0, 64, 1))
+        else:
+            run(0, 1, DEPTH)
+            report(f"decode-64-at-{DEPTH} {path.name}", peer, partial(run, DEPTH, 64, 1))
+
+
 def cold_start(_: str, peer: str) -> None:
     """A new process loads the cached model and embeds one text."""
     from huggingface_hub import snapshot_download
@@ -311,10 +365,21 @@ GROUPS = {
     "speech": (speech, ["torch", "ctranslate2-float32", "ctranslate2-int8"]),
 }
 
+if ARGUMENTS.device != "cpu":
+    GROUPS |= dict.fromkeys(["language", "depth"], (torch_language, ["torch"]))
+    GROUPS = {
+        group: (run, [name for name in names if name.startswith(("torch", "sentence-transformers"))])
+        for group, (run, names) in GROUPS.items()
+    }
+
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--one"]:
-        GROUPS[sys.argv[2]][0](sys.argv[2], sys.argv[3])
+    if ARGUMENTS.one:
+        if ARGUMENTS.device != "cpu":
+            use_device(ARGUMENTS.device)
+        GROUPS[ARGUMENTS.one[0]][0](*ARGUMENTS.one)
     else:
-        for group in sys.argv[1:] or GROUPS:
+        for group in ARGUMENTS.groups or GROUPS:
             for name in GROUPS[group][1]:
-                subprocess.run([sys.executable, __file__, "--one", group, name], check=True)
+                command = [sys.executable, __file__, "--device", ARGUMENTS.device, "--one", group, name]
+                if failure := subprocess.run(command).returncode:
+                    sys.exit(failure)

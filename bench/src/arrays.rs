@@ -2,10 +2,10 @@
 
 use tallow::prelude::*;
 
-use crate::Run;
+use crate::{Run, device};
 
 fn normal(seed: u64, shape: &[usize]) -> Result<Tensor> {
-    let tensor = Key::new(seed).normal(shape, DType::F32);
+    let tensor = Key::new(seed).normal(shape, DType::F32).to_device(device());
     tensor.eval().map(|()| tensor)
 }
 

@@ -1,4 +1,4 @@
-//! `tallow-bench WORKLOAD [FILE]` times one workload through the public API, and prints a line of JSON.
+//! `tallow-bench [--device D] WORKLOAD [FILE]` times one workload through the public API, and prints a line of JSON.
 
 #![forbid(unsafe_code)]
 
@@ -12,9 +12,11 @@ mod vision;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use tallow::{Error, ErrorKind, Group, Result, Tensor};
+use tallow::io::ModelSource;
+use tallow::{Device, Error, ErrorKind, Group, Result, Tensor};
 use training::Mode;
 
 /// One timed run.
@@ -50,10 +52,22 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("compile-100k-nodes", |_| arrays::compile_nodes(100_000)),
 ];
 
+static DEVICE: OnceLock<Device> = OnceLock::new();
+
+/// Where the workloads compute.
+fn device() -> Device {
+    DEVICE.get().copied().unwrap_or_default()
+}
+
+fn on_device(model: impl Into<ModelSource>) -> ModelSource {
+    model.into().with_device(device())
+}
+
 /// The median of at least three runs and 2.5 seconds, after two to warm up, as the peers are timed.
 ///
 /// Under `mpirun`, a run takes as long as on the slowest rank.
-fn median_time(mut run: Run, world: &Group) -> Result<Duration> {
+fn median_time(mut start_run: Run, world: &Group) -> Result<Duration> {
+    let mut run = || start_run().and_then(|()| device().synchronize());
     run()?;
     run()?;
     let (mut times, mut total) = (Vec::new(), Duration::ZERO);
@@ -71,15 +85,23 @@ fn median_time(mut run: Run, world: &Group) -> Result<Duration> {
 
 fn bench() -> Result<()> {
     tallow::check_environment()?;
-    let mut arguments = std::env::args_os().skip(1);
+    let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if let Some(flag) = arguments.iter().position(|argument| argument == "--device") {
+        let name = arguments.drain(flag..arguments.len().min(flag + 2)).nth(1).unwrap_or_default();
+        let chosen = name.to_string_lossy().parse()?;
+        DEVICE.get_or_init(|| chosen).check()?;
+    }
+    let mut arguments = arguments.into_iter();
     let (name, file) = (arguments.next().unwrap_or_default(), arguments.next());
     if name == embedding::ONE_TEXT {
         return embedding::one_text();
     }
     let Some((name, prepare)) = WORKLOADS.iter().find(|(known, _)| name == *known) else {
         let names: Vec<_> = WORKLOADS.iter().map(|(name, _)| *name).collect();
-        let usage =
-            format!("usage: tallow-bench WORKLOAD [FILE], where WORKLOAD is one of {}", names.join(", "));
+        let usage = format!(
+            "usage: tallow-bench [--device D] WORKLOAD [FILE], where WORKLOAD is one of {}",
+            names.join(", ")
+        );
         return Err(Error::new(ErrorKind::InvalidInput, usage));
     };
     let file = file.as_deref().map(Path::new);

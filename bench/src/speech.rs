@@ -7,7 +7,7 @@ use tallow::io::{AudioReader, load_audio};
 use tallow::models::TranscriptionOptions;
 use tallow::{Error, ErrorKind, QType, Result, Transcriber};
 
-use crate::Run;
+use crate::{Run, on_device};
 
 /// Where Debian's `pocketsphinx-testdata` package puts its LibriVox clips.
 const CLIPS: &str = "/usr/share/pocketsphinx/test/data/librivox";
@@ -27,8 +27,8 @@ pub fn whisper(folder: Option<&Path>) -> Result<Run> {
     let text = move |model: &Transcriber| -> Result<String> {
         Ok(model.transcribe_with(AudioReader::from_samples(&samples, RATE)?, &options)?.text)
     };
-    let quantized = Transcriber::load_quantized(MODEL, QType::Q8_0)?;
-    let (expected, found) = (text(&Transcriber::load(MODEL)?)?, text(&quantized)?);
+    let quantized = Transcriber::load_quantized(on_device(MODEL), QType::Q8_0)?;
+    let (expected, found) = (text(&Transcriber::load(on_device(MODEL))?)?, text(&quantized)?);
     if words(&found) != words(&expected) {
         return Err(Error::new(
             ErrorKind::InvalidInput,

@@ -5,7 +5,7 @@ use tallow::nn::optim::{AdamW, average_gradients};
 use tallow::nn::*;
 use tallow::{DType, Group, Key, Result, Tensor, Tree, compile, eval, value_and_grad};
 
-use crate::Run;
+use crate::{Run, device};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -31,6 +31,7 @@ fn steps<M: Module + Clone + Send + Sync + 'static>(
         let (model, adam) = adam.update(model, &average_gradients(&gradients, &group));
         (model, adam, loss)
     };
+    let (model, batch) = (model.to_device(device()), batch.to_device(device()));
     let (compiled, mut state) = (compile(step.clone()), Some((AdamW::new(1e-3, &model), model)));
     eval(&(state.clone(), batch.clone()))?;
     Ok(Box::new(move || {
