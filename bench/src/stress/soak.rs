@@ -64,7 +64,11 @@ pub fn run(duration: Duration) -> Result<()> {
     let expected = (0..calls.len() * VARIANTS).map(call).collect::<Result<Vec<_>>>()?;
     let (finished, wrong) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let check = |case: usize| {
-        wrong.fetch_add(usize::from(call(case).as_ref() != Ok(&expected[case])), Relaxed);
+        let found = call(case).unwrap_or_else(|error| error.to_string());
+        if found != expected[case] {
+            eprintln!("case {case} gave {found:.300}, and alone {:.300}", expected[case]);
+            wrong.fetch_add(1, Relaxed);
+        }
         finished.fetch_add(1, Relaxed);
     };
     let (in_step, warm) = (Barrier::new(THREADS), Barrier::new(THREADS + 1));
