@@ -96,3 +96,13 @@ fn threads_that_share_pending_nodes_compute_each_once() {
         assert_eq!(ran.iter().filter(|op| *op == "sin" || *op == "cos").count(), 2);
     }
 }
+
+#[test]
+fn a_weight_gives_the_same_bits_before_and_after_it_is_packed() {
+    for (rows, depth, columns) in [(2, 384, 1), (2, 384, 3), (1, 100, 70), (9, 3, 40)] {
+        let x = counting(&[rows, depth]).sin();
+        let weight = tallow::internal::mark_as_weight(&counting(&[columns, depth]).cos());
+        let [first, _, third] = [(); 3].map(|()| values(&x.matmul(&weight.t())));
+        assert_eq!(first, third, "{rows} by {depth} by {columns}");
+    }
+}

@@ -106,7 +106,8 @@ fn matrix(x: &Array, offset: usize) -> Matrix<'_> {
 fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) -> Result<Array> {
     let (first_a, first_b) = (matrix(a, a.layout.offset), matrix(b, b.layout.offset));
     let (m, k, n) = (first_a.rows, first_a.cols, first_b.cols);
-    let packed = (b.layout.rank() == 2 && k > 0 && Deep::new(first_a, first_b).is_none())
+    // A single column is summed in another order once it is packed, which would change a later call's bits.
+    let packed = (b.layout.rank() == 2 && k > 0 && n > 1 && Deep::new(first_a, first_b).is_none())
         .then(|| b.buffer.packed(&b.layout, m >= ROWS_THAT_PACK, || Packed::new(first_b)))
         .flatten();
     let panels = packed.as_deref().map(Packed::panels);
