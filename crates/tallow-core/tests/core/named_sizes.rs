@@ -94,6 +94,7 @@ fn sizes_pass_through_the_other_transforms_and_nested_compiles() {
         assert_eq!((passed.unwrap().item(), captured.item(), next.get()), (Ok(sum), Ok(sum), Ok(length + 1)));
     }
     assert_eq!(outer.trace_count(), 1);
+    #[cfg(feature = "export")]
     assert_eq!(head.export(&cache).unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
