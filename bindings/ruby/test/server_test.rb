@@ -49,8 +49,9 @@ class ServerTest < TallowTest
     llm = pretrained(Tallow::LLM)
     [-> { embedder.embed(["a cat " * 20] * 50_000) }, -> { llm.generate("1,", regex: ENDLESS) }].each do |work|
       worker = Thread.new(&work)
-      10.times { sleep 0.01 }
-      assert_equal "sleep", worker.status
+      counter = 0
+      sleep(0.01) && (counter += 1) while counter < 20 && worker.alive?
+      assert_equal [20, true], [counter, worker.alive?]
       assert worker.kill.join
     end
     assert_equal 384, embedder.embed("a cat").length
@@ -64,7 +65,7 @@ class ServerTest < TallowTest
 
   def test_timeout_and_ctrl_c_end_the_wait_for_an_evaluation
     assert_equal "timeout interrupt 3.0", in_new_ruby(<<~RUBY)
-      endless = -> { Tallow::Tensor.ones(1, 2**23).broadcast_to(2**23, 2**23).sum.item }
+      endless = -> { Tallow::Tensor.rand(1, 2**22).broadcast_to(2**22, 2**22).sum.item }
       begin; Timeout.timeout(0.1) { endless.call }; rescue Timeout::Error; print "timeout "; end
       spawn("sleep 0.1; kill -INT \#{Process.pid}")
       begin; endless.call; rescue Interrupt; print "interrupt "; end

@@ -47,6 +47,7 @@ module Tallow
     def to_f = number.to_f
     def to_i = number.to_i
     def to_json(*options) = (rank.zero? ? item : to_a).to_json(*options)
+    def encode_with(coder) = coder.represent_object(nil, rank.zero? ? item : to_a)
 
     # Computes it now.
     def eval = Tallow.eval(self)

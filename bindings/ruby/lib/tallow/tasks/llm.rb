@@ -8,10 +8,10 @@ module Tallow
 
     class << self
       # JSON that satisfies a schema, which is a hash or its JSON.
-      def json_schema(schema) = new(Native.constraint(schema.is_a?(String) ? schema : JSON.generate(schema), true))
+      def json_schema(schema) = new(Native.json_schema(schema.is_a?(String) ? schema : JSON.generate(schema)))
 
       # Text that matches a pattern, which has no look-around, back-references or word boundaries.
-      def regex(pattern) = new(Native.constraint(pattern.is_a?(Regexp) ? translate(pattern) : pattern, false))
+      def regex(pattern) = new(Native.regex(pattern.is_a?(Regexp) ? translate(pattern) : pattern))
 
       private
 

@@ -17,10 +17,10 @@ module Tallow
     # The vector of a string, or the vectors of an array of them.
     #
     # +prompt+ goes before each: :query, :document, another of the model's prompts by name, or a string.
-    def embed(texts, prompt: nil) = one_or_many(texts) { |all| Native.embed(@handle, all, *name_and_text(prompt)) }
+    def embed(texts, prompt: nil) = one_or_many(texts) { |all| Native.embed(@handle, all, name_and_text(prompt)) }
 
     # A long text in pieces that are embedded whole. Neighbours share up to +overlap+ tokens.
-    def chunks(text, overlap: 0, prompt: nil) = Native.chunks(@handle, text, overlap, *name_and_text(prompt))
+    def chunks(text, overlap: 0, prompt: nil) = Native.chunks(@handle, text, overlap, name_and_text(prompt))
 
     private
 

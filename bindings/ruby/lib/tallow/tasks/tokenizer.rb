@@ -28,14 +28,14 @@ module Tallow
       @vocab_size, @base_vocab_size, @max_length = Native.tokenizer_sizes(handle)
       @padding = padding
       @truncation = truncation
+      @limit = truncation || (2**31)
     end
 
     # The ids of a string, or those of each of an array.
     def encode(texts, add_special_tokens: true)
-      return encode([texts], add_special_tokens:).first unless texts.is_a?(Array)
-
-      sequences = Native.encode(@handle, texts, add_special_tokens, truncation)
-      padding ? pad(sequences) : sequences
+      sequences = Native.encode(@handle, texts.is_a?(Array) ? texts : [texts], add_special_tokens, @limit)
+      sequences = pad(sequences) if padding
+      texts.is_a?(Array) ? sequences : sequences.first
     end
 
     # The tokens as the vocabulary spells them.
@@ -44,7 +44,7 @@ module Tallow
     # A hash of +ids+, +type_ids+ and +tokens+ for a text or a pair, unpadded. A lone text also has +offsets+: the range
     # of characters behind each token, or nil for a special one.
     def encoding(text, pair = nil)
-      ids, type_ids, ranges = Native.encode_in_detail(@handle, text, pair, truncation)
+      ids, type_ids, ranges = Native.encoding(@handle, text, pair, @limit)
       encoding = { ids:, type_ids:, tokens: spell(ids) }
       return encoding if pair
 
@@ -53,7 +53,8 @@ module Tallow
     end
 
     def decode(ids, skip_special_tokens: true)
-      Native.decode(@handle, ids.is_a?(Tensor) ? ids.values : ids, skip_special_tokens)
+      ids = ids.values if ids.is_a?(Tensor)
+      skip_special_tokens ? Native.decode(@handle, ids) : Native.decode_with_special(@handle, ids)
     end
 
     def id_to_token(id) = Native.token(@handle, id)

@@ -13,17 +13,17 @@ module Tallow
         Native.from_bytes(bytes, dtype, device).then { |flat| shape ? flat.reshape(shape) : flat }
       end
 
-      def zeros(*shape, dtype: unnamed_dtype(shape), device: nil) = Native.zeros(*shape, dtype: dtype, device: device)
-      def ones(*shape, dtype: unnamed_dtype(shape), device: nil) = Native.ones(*shape, dtype: dtype, device: device)
+      def zeros(*shape, dtype: unnamed_dtype(shape), device: nil) = Native.zeros(*shape, dtype: dtype || :f32, device:)
+      def ones(*shape, dtype: unnamed_dtype(shape), device: nil) = Native.ones(*shape, dtype: dtype || :f32, device:)
 
       # Uniform from 0 up to 1.
       def rand(*shape, dtype: unnamed_dtype(shape), device: nil, key: Key.new)
-        on(device, key).uniform(*shape, dtype: dtype)
+        on(device, key).uniform(*shape, dtype: dtype || :f32)
       end
 
       # Standard normal.
       def randn(*shape, dtype: unnamed_dtype(shape), device: nil, key: Key.new)
-        on(device, key).normal(*shape, dtype: dtype)
+        on(device, key).normal(*shape, dtype: dtype || :f32)
       end
 
       # From +start+ up to +stop+, or from 0 up to a lone bound. Integers give i64, and other numbers f32.
@@ -39,7 +39,7 @@ module Tallow
 
       private
 
-      def unnamed_dtype(shape) = shape.last.is_a?(Symbol) ? shape.pop : :f32
+      def unnamed_dtype(shape) = (shape.pop if shape.last in Symbol | nil)
       def on(device, key) = device ? Key.new(key.state.to_device(device)) : key
     end
   end

@@ -134,12 +134,6 @@ pub struct Name(pub String);
 /// A hub id or a path.
 pub struct Source(pub ModelSource);
 
-impl Source {
-    pub fn on(self, device: Device) -> ModelSource {
-        self.0.with_device(device)
-    }
-}
-
 fn one_or_many<T: FromRuby + Send>(value: Value, call: &Call) -> Result<Vec<T>> {
     match RArray::from_value(value) {
         Some(_) => Vec::from_ruby(value, call),

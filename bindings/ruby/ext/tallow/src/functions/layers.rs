@@ -13,6 +13,7 @@ use tallow::nn::{
 };
 use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
 
+use super::Maybe;
 use crate::convert::{Extents, Name, Named, Padding};
 use crate::failure::{Failure, Result};
 use crate::offload::offload;
@@ -63,18 +64,15 @@ table! { NATIVE for ["Native."] with call {
         key: Key) -> (Vec<Tensor>, Vec<Tensor>) => layer(weights, vec![x], vec![], Some(key)).into();
 
     [linear] (origin: Origin, inputs: usize, outputs: usize, bias: bool) -> Built => {
-        module(
-            call,
-            origin,
-            move |w| if bias { Linear::new } else { Linear::without_bias }(inputs, outputs, w),
-        )?
+        let new = if bias { Linear::new } else { Linear::without_bias };
+        module(call, origin, move |w| new(inputs, outputs, w))?
     };
-    [bilinear] (origin: Origin, first: usize, second: usize, outputs: usize, bias: bool) -> Built => build(
-        call,
-        origin,
-        move |w| if bias { Bilinear::new } else { Bilinear::without_bias }(first, second, outputs, w),
-        |layer, x| vec![layer.forward(&x.tensors[0], &x.tensors[1])],
-    )?;
+    [bilinear] (origin: Origin, first: usize, second: usize, outputs: usize, bias: bool) -> Built => {
+        let new = if bias { Bilinear::new } else { Bilinear::without_bias };
+        build(call, origin, move |w| new(first, second, outputs, w), |layer, x| {
+            vec![layer.forward(&x.tensors[0], &x.tensors[1])]
+        })?
+    };
     [embedding] (origin: Origin, count: usize, width: usize, padding_index: Option<usize>) -> Built
         => module(call, origin, move |w| match padding_index {
             Some(index) => Embedding::with_padding(count, width, index, w),
@@ -103,11 +101,8 @@ table! { NATIVE for ["Native."] with call {
     };
 
     [layer_norm] (origin: Origin, width: usize, eps: f64, bias: bool) -> Built => {
-        module(
-            call,
-            origin,
-            move |w| if bias { LayerNorm::new } else { LayerNorm::without_bias }(width, eps, w),
-        )?
+        let new = if bias { LayerNorm::new } else { LayerNorm::without_bias };
+        module(call, origin, move |w| new(width, eps, w))?
     };
     [rms_norm] (origin: Origin, width: usize, eps: f64) -> Built
         => module(call, origin, move |w| RmsNorm::new(width, eps, w))?;
@@ -116,18 +111,12 @@ table! { NATIVE for ["Native."] with call {
         module(call, origin, move |w| new(groups, channels, eps, w))?
     };
     [instance_norm] (origin: Origin, channels: usize, eps: f64, affine: bool) -> Built => {
-        module(
-            call,
-            origin,
-            move |w| if affine { InstanceNorm::new } else { InstanceNorm::without_affine }(channels, eps, w),
-        )?
+        let new = if affine { InstanceNorm::new } else { InstanceNorm::without_affine };
+        module(call, origin, move |w| new(channels, eps, w))?
     };
     [batch_norm] (origin: Origin, channels: usize, eps: f64, momentum: f64, affine: bool) -> Built => {
-        module(call, origin, move |w| {
-            Ok(if affine { BatchNorm::new } else { BatchNorm::without_affine }(channels, w)?
-                .eps(eps)
-                .momentum(momentum))
-        })?
+        let new = if affine { BatchNorm::new } else { BatchNorm::without_affine };
+        module(call, origin, move |w| Ok(new(channels, w)?.eps(eps).momentum(momentum)))?
     };
 
     [recurrent] (origin: Origin, kind: Name, sizes: (usize, usize, usize), bidirectional: bool,
@@ -139,25 +128,14 @@ table! { NATIVE for ["Native."] with call {
 
     [multi_head_attention] (origin: Origin, widths: (usize, usize, usize), heads: usize, dropout: f64,
         bias: bool) -> Built => {
-        build(
-            call,
-            origin,
-            move |w| {
-                Ok(match bias {
-                    true => MultiHeadAttention::with_widths(widths.into(), heads, w)?,
-                    false => MultiHeadAttention::without_bias(widths.0, heads, w)?,
-                }
-                .dropout(dropout))
-            },
-            |layer, x| {
-                vec![match &x.tensors[..] {
-                    [queries, keys, values] => {
-                        layer.attend(queries, keys, values, &x.masks[0], &mut x.context)
-                    }
-                    alone => layer.attend_to_self(&alone[0], &x.masks[0], &mut x.context),
-                }]
-            },
-        )?
+        let new = move |w: &Weights| match bias {
+            true => MultiHeadAttention::with_widths(widths.into(), heads, w),
+            false => MultiHeadAttention::without_bias(widths.0, heads, w),
+        };
+        build(call, origin, move |w| Ok(new(w)?.dropout(dropout)), |layer, x| match &x.tensors[..] {
+            [queries, keys, values] => vec![layer.attend(queries, keys, values, &x.masks[0], &mut x.context)],
+            alone => vec![layer.attend_to_self(&alone[0], &x.masks[0], &mut x.context)],
+        })?
     };
     [encoder_layer] (origin: Origin, blocks: Blocks) -> Built => {
         let options = transformer_options(blocks)?;
@@ -168,17 +146,13 @@ table! { NATIVE for ["Native."] with call {
         build(call, origin, move |w| TransformerDecoderLayer::new(&options, w), decode!())?
     };
     [encoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
-        let (options, new) = (
-            transformer_options(blocks)?,
-            if norm { TransformerEncoder::with_norm } else { TransformerEncoder::new },
-        );
+        let options = transformer_options(blocks)?;
+        let new = if norm { TransformerEncoder::with_norm } else { TransformerEncoder::new };
         build(call, origin, move |w| new(layers, &options, w), encode!())?
     };
     [decoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
-        let (options, new) = (
-            transformer_options(blocks)?,
-            if norm { TransformerDecoder::with_norm } else { TransformerDecoder::new },
-        );
+        let options = transformer_options(blocks)?;
+        let new = if norm { TransformerDecoder::with_norm } else { TransformerDecoder::new };
         build(call, origin, move |w| new(layers, &options, w), decode!())?
     };
     [transformer] (origin: Origin, blocks: Blocks, encoder_layers: usize, decoder_layers: usize) -> Built => {
@@ -210,7 +184,7 @@ fn build<L: Tree + Clone + Send + Sync + 'static>(
     forward: fn(&L, &mut Inputs) -> Vec<Tensor>,
 ) -> Result<Built> {
     let weights = stored.map_or_else(|| Weights::random(seed), Weights::new).with_device(device);
-    let layer = offload(call, move || new(&dtype.into_iter().fold(weights, Weights::with_dtype)))?;
+    let layer = offload(call, move || new(&weights.maybe(dtype, Weights::with_dtype)))?;
     let hollow = layer.map_tensors(|_| Tensor::absent());
     let run: Hollow = Box::new(move |weights, tensors, masks, key| {
         let mut layer = filled(&hollow, weights);
@@ -231,7 +205,7 @@ pub fn filled<T: Tree + Clone>(hollow: &T, tensors: Vec<Tensor>) -> T {
 
 fn mask((is_causal, keys, pairs): Mask) -> AttentionMask {
     let mask = if is_causal { AttentionMask::causal() } else { AttentionMask::none() };
-    pairs.iter().fold(keys.iter().fold(mask, AttentionMask::keys), AttentionMask::pairs)
+    mask.maybe(keys.as_ref(), AttentionMask::keys).maybe(pairs.as_ref(), AttentionMask::pairs)
 }
 
 struct Convolution {

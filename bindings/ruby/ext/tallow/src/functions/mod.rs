@@ -29,4 +29,20 @@ pub const TABLES: &[Table] = &[
     optimizers::NATIVE,
     files::NATIVE,
     tasks::NATIVE,
+    tasks::generation::NATIVE,
+    tasks::media::NATIVE,
+    tasks::text::NATIVE,
+    tasks::tokenizer::NATIVE,
 ];
+
+/// Lets a builder take the keywords that may be nil.
+trait Maybe: Sized {
+    fn maybe<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<T> Maybe for T {}

@@ -4,6 +4,7 @@ use tallow::nn::loss::{self, ClassOptions, Reduction};
 use tallow::nn::{Activation, Alibi, Rope, SinusoidalPositionalEncoding};
 use tallow::{AttentionOptions, ConvOptions, Interpolation, PoolOptions, Tensor};
 
+use super::Maybe;
 use crate::convert::{Extents, Indices, Name, Padding};
 use crate::failure::{Failure, Result};
 use crate::table::table;
@@ -22,7 +23,7 @@ table! { OPS for ["NN.", "Tensor#"] {
         => x.batch_norm(&mean, &variance, weight.as_ref(), bias.as_ref(), eps);
     [channel_moments] (x: Tensor) -> (Tensor, Tensor) => x.channel_moments();
     [linear] (x: Tensor, weight: Tensor; bias: Option<Tensor> = "nil")
-        => bias.iter().fold(x.matmul(&weight.t()), |y, bias| y + bias);
+        => x.matmul(&weight.t()).maybe(bias, |y, bias| y + bias);
     [embedding] (table: Tensor, ids: Indices; padding_index: Option<usize> = "nil")
         => table.embedding(&ids.0, padding_index);
     [embedding_backward] (cotangent: Tensor, ids: Indices, rows: i64; padding_index: Option<usize> = "nil")
@@ -34,13 +35,12 @@ table! { OPS for ["NN.", "Tensor#"] {
     // Attention and positions
     [attention] (queries: Tensor, keys: Tensor, values: Tensor; mask: Option<Tensor> = "nil",
         causal: bool = "false", scale: Option<f64> = "nil", segments: Option<Indices> = "nil") => {
-        let options = scale.into_iter().fold(AttentionOptions::new().causal(causal), AttentionOptions::scale);
-        let options = mask.iter().fold(options, AttentionOptions::mask);
-        queries.attention(
-            &keys,
-            &values,
-            &segments.iter().fold(options, |options, ends| options.segments(&ends.0)),
-        )
+        let options = AttentionOptions::new()
+            .causal(causal)
+            .maybe(scale, AttentionOptions::scale)
+            .maybe(mask.as_ref(), AttentionOptions::mask)
+            .maybe(segments.as_ref().map(|segments| &segments.0), AttentionOptions::segments);
+        queries.attention(&keys, &values, &options)
     };
     [rotate_pairs] (x: Tensor, cos: Tensor, sin: Tensor; interleaved: bool = "false")
         => x.rotate_pairs(&cos, &sin, interleaved);
@@ -185,7 +185,7 @@ fn sliding(stride: Extents, padding: Padding, dilation: Extents) -> ConvOptions 
 
 fn pooling(stride: Option<Extents>, padding: Extents, ceil_mode: bool) -> PoolOptions {
     let options = PoolOptions::new().padding(padding.0).ceil_mode(ceil_mode);
-    stride.into_iter().fold(options, |options, stride| options.stride(stride.0))
+    options.maybe(stride.map(|stride| stride.0), PoolOptions::stride)
 }
 
 fn interpolation(mode: Name, align_corners: bool) -> Result<Interpolation> {
@@ -202,5 +202,5 @@ fn interpolation(mode: Name, align_corners: bool) -> Result<Interpolation> {
 
 fn classes(axis: isize, weights: Option<Tensor>, ignored: i64, reduction: Reduction) -> ClassOptions {
     let options = ClassOptions::new().axis(axis).ignore_label(ignored).reduction(reduction);
-    weights.iter().fold(options, ClassOptions::class_weights)
+    options.maybe(weights.as_ref(), ClassOptions::class_weights)
 }
