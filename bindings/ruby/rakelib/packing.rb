@@ -8,9 +8,11 @@ require_relative "../ext/tallow/cargo"
 module Packing
   LICENSES = %w[LICENSE-APACHE LICENSE-MIT].freeze
 
-  # Every member of the workspace, so that its lock file holds as it is, but none of their tests.
-  SOURCES = ["Cargo.{toml,lock}", "{bench,bindings/ruby/ext/tallow,crates/*}/{Cargo.toml,build.rs}",
-             "{bench,bindings/ruby/ext/tallow,crates/*}/{benches,examples,src}/**/*"].freeze
+  # Every member of the workspace, so that its lock file holds as it is. Of the tests there are only the root files,
+  # without which Cargo refuses the manifests that name them.
+  MEMBERS = "{bench,bindings/ruby/ext/tallow,crates/*}"
+  SOURCES = ["Cargo.{toml,lock}", "#{MEMBERS}/{Cargo.toml,build.rs}", "#{MEMBERS}/{benches,examples,src}/**/*",
+             "#{MEMBERS}/tests/{*.rs,*/main.rs}"].freeze
 
   class << self
     # The copies' paths in the gem.
