@@ -31,6 +31,9 @@ module Tallow
   # A download failed.
   class NetworkError < Error; end
 
+  # A GPU is missing or has failed, or the gem was built without its feature.
+  class DeviceError < Error; end
+
   # A buffer could not be allocated.
   class OutOfMemoryError < Error; end
 

@@ -66,6 +66,7 @@ fn class_for(kind: ErrorKind) -> &'static str {
         ErrorKind::Io => "FileError",
         ErrorKind::Network => "NetworkError",
         ErrorKind::OutOfMemory => "OutOfMemoryError",
+        ErrorKind::Device => "DeviceError",
         ErrorKind::Transform | ErrorKind::Absent => "TransformError",
         _ => "Error",
     }

@@ -39,7 +39,7 @@ module Candle
     def initialize(name)
       raise ArgumentError, "invalid device #{name.inspect}" unless NAMES_IN_TALLOW.key?(name)
       unless Device.available_devices.include?(name)
-        raise Tallow::UnsupportedError, "#{name == "cuda" ? "CUDA" : "Metal"} support is not available"
+        raise Tallow::DeviceError, "#{name == "cuda" ? "CUDA" : "Metal"} support is not available"
       end
 
       @name = -name
