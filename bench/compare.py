@@ -16,6 +16,8 @@ import sys
 import venv
 from pathlib import Path
 
+import limits
+
 ROOT = Path(__file__).resolve().parents[1]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 GGUF = Path(os.environ.setdefault("GGUF_FOLDER", str(TARGET / "gguf")))
@@ -99,7 +101,9 @@ def main() -> None:
     build = ["cargo", "build", "--release", "--package", "tallow-bench", "--features", driver]
     subprocess.run(build, cwd=ROOT, check=True)
 
-    table = ["| Workload | Tallow, ms | Fastest peer | Its ms | Ratio |", "|-|-:|-|-:|-:|"]
+    rates = {} if driver else limits.measure(TARGET)
+    print(rates, file=sys.stderr)
+    table = ["| Workload | Tallow, ms | Fastest peer | Its ms | Ratio | Of the limit |", "|-|-:|-|-:|-:|-:|"]
     for group, workloads in GROUPS.items():
         chosen = [workload for workload in workloads if workload in wanted]
         if not chosen:
@@ -109,7 +113,8 @@ def main() -> None:
             [(label, _, ours)] = timings(TARGET / "release/tallow-bench", *device, workload, *files)
             rivals = [(ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")]
             best, peer = min(rivals)
-            table.append(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× |")
+            share = limits.share(label.removesuffix("-uncompiled"), ours, rates) if rates else ""
+            table.append(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× | {share} |")
     print(*table, sep="\n")
 
 
