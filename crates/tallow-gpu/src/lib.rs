@@ -12,6 +12,9 @@ mod device;
 mod driver;
 mod language;
 mod launch;
+#[cfg(all(test, feature = "cuda"))]
+#[path = "../tests/support/skipping.rs"]
+mod skipping;
 mod steps;
 
 use std::fmt;

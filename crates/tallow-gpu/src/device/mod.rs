@@ -5,6 +5,8 @@
 mod batching;
 mod pool;
 mod registry;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -92,6 +94,10 @@ pub struct Memory {
     len: usize,
 }
 
+fn forked() -> Error {
+    Error::Driver("a forked process can't use a GPU that its parent has started or listed".into())
+}
+
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -117,7 +123,7 @@ impl Gpu {
 
     fn queue(&self) -> Result<MutexGuard<'_, Queue>> {
         if self.process != std::process::id() {
-            return Err(Error::Driver("a forked process can't use a GPU that its parent has started".into()));
+            return Err(forked());
         }
         let mut queue = locked(&self.queue);
         locked(&self.dropped).drain(..).for_each(|block| queue.pool.put(block));
@@ -175,13 +181,18 @@ impl Gpu {
         words: Vec<u32>,
     ) -> Result<()> {
         let mut queue = self.queue()?;
-        let Queue { driver, programs, .. } = &mut *queue;
-        let program = programs.entry(key).or_insert_with(|| {
+        let program = queue.programs.get(&key).cloned().unwrap_or_else(|| {
             let kernel = generate();
-            self.limits.admit(&kernel).and_then(|()| driver.load(&kernel))
+            let program =
+                self.limits.admit(&kernel).and_then(|()| queue.with_room(|queue| queue.driver.load(&kernel)));
+            // A kernel takes memory too, of which there may be more next time.
+            if !matches!(program, Err(Error::OutOfMemory(_))) {
+                queue.programs.insert(key, program.clone());
+            }
+            program
         });
         let (work, addresses) =
-            (Work::Kernel(program.clone()?), memory.iter().map(|memory| memory.block.address).collect());
+            (Work::Kernel(program?), memory.iter().map(|memory| memory.block.address).collect());
         self.push(queue, Command { work, addresses, words })
     }
 
@@ -212,7 +223,9 @@ impl Queue {
     fn submit(&mut self, part_of_replay: Option<usize>) -> Result<()> {
         if !self.commands.is_empty() {
             self.counters.submissions += 1;
-            self.failure = self.driver.submit(std::mem::take(&mut self.commands), part_of_replay).err();
+            let outcome = self.driver.submit(std::mem::take(&mut self.commands), part_of_replay);
+            // It lasts, so it mustn't pass for a lack of memory, which dropping arrays cures.
+            self.failure = outcome.err().map(|error| Error::Driver(error.to_string()));
         }
         self.pool.settle();
         self.failure.clone().map_or(Ok(()), Err)
@@ -224,10 +237,14 @@ impl Queue {
             self.free_idle()?;
         }
         self.counters.allocations += 1;
-        let allocate = |queue: &mut Queue| queue.pool.grow(len, |size| queue.driver.allocate(size));
-        match allocate(self) {
+        self.with_room(|queue| queue.pool.grow(len, |size| queue.driver.allocate(size)))
+    }
+
+    /// Makes a second attempt, without the idle blocks, if the first runs out of memory.
+    fn with_room<T>(&mut self, attempt: impl Fn(&mut Queue) -> Result<T>) -> Result<T> {
+        match attempt(self) {
             Err(Error::OutOfMemory(_)) => {
-                self.free_idle().and_then(|()| self.driver.wait()).and_then(|()| allocate(self))
+                self.free_idle().and_then(|()| self.driver.wait()).and_then(|()| attempt(self))
             }
             outcome => outcome,
         }

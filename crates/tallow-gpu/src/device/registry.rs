@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Gpu, Limits};
+use super::{Gpu, Limits, forked};
 use crate::driver::{self, Driver};
 use crate::{Error, Result};
 
@@ -23,19 +23,30 @@ pub struct Info {
     pub driver: String,
     pub memory: Option<u64>,
     pub is_software: bool,
+    /// If not, starting it says why.
+    pub is_usable: bool,
 }
 
 struct Found {
     info: Info,
+    /// The process that found it. The driver's threads aren't in any that is forked from that.
+    process: u32,
     started: OnceLock<Result<&'static Gpu>>,
 }
 
 impl Api {
     fn found(self) -> Result<&'static [Found]> {
         static FOUND: [OnceLock<Result<Vec<Found>>>; 2] = [OnceLock::new(), OnceLock::new()];
-        let find =
-            || Ok(self.list()?.into_iter().map(|info| Found { info, started: OnceLock::new() }).collect());
-        FOUND[self as usize].get_or_init(find).as_deref().map_err(Error::clone)
+        let process = std::process::id();
+        let find = || {
+            Ok(self
+                .list()?
+                .into_iter()
+                .map(|info| Found { info, process, started: OnceLock::new() })
+                .collect())
+        };
+        let all = FOUND[self as usize].get_or_init(find).as_deref().map_err(Error::clone)?;
+        if all.iter().any(|found| found.process != process) { Err(forked()) } else { Ok(all) }
     }
 
     fn list(self) -> Result<Vec<Info>> {

@@ -50,7 +50,10 @@ fn adapters() -> Vec<wgpu::Adapter> {
         )
     });
     let mut adapters = now(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
-    adapters.retain(|adapter| adapter.limits().max_compute_workgroup_size_x >= LANES);
+    adapters.retain(|adapter| {
+        let limits = adapter.limits();
+        limits.max_compute_workgroup_size_x.min(limits.max_compute_invocations_per_workgroup) >= LANES
+    });
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,
         DeviceType::IntegratedGpu => 1,
@@ -70,6 +73,7 @@ pub(crate) fn list() -> Result<Vec<Info>> {
             driver: format!("{backend:?}"),
             memory: None,
             is_software: device_type == DeviceType::Cpu,
+            is_usable: true,
         }
     };
     match &adapters()[..] {

@@ -246,6 +246,15 @@ impl Value {
         self.gt(other).select(self, other)
     }
 
+    /// `self * factor + addend`, in one instruction where the device has that.
+    #[track_caller]
+    pub fn mul_add(self, factor: Value, addend: Value) -> Value {
+        if !self.ty.is_float() {
+            return self * factor + addend;
+        }
+        define(self.ty, Expression::MulAdd([self, factor.expect(self.ty), addend.expect(self.ty)]))
+    }
+
     /// The quotient and the remainder.
     pub fn div_rem(self, divisor: impl Operand) -> (Value, Value) {
         let quotient = self / divisor;

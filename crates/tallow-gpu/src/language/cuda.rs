@@ -85,14 +85,11 @@ impl Dialect for Cuda {
     }
 
     fn expression(&self, ty: Type, expression: &Expression) -> Option<String> {
+        let suffix = if ty == Type::F32 { "f" } else { "" };
         Some(match *expression {
+            Expression::MulAdd(ref arguments) => format!("fma{suffix}({})", self.list(arguments)),
             Expression::Math(function, ref arguments) => {
-                format!(
-                    "{}{}({})",
-                    function.name(),
-                    if ty == Type::F32 { "f" } else { "" },
-                    self.list(arguments)
-                )
+                format!("{}{suffix}({})", function.name(), self.list(arguments))
             }
             Expression::Select(condition, a, b) => {
                 format!("{} ? {} : {}", self.value(condition), self.value(a), self.value(b))

@@ -31,6 +31,12 @@ fn signed_as(magnitude: f32, sign: f32) -> f32 {
     return bitcast<f32>(magnitude_bits(magnitude) | (bitcast<u32>(sign) & 0x80000000u));
 }
 
+fn from_half(bits: u32) -> f32 {
+    // `unpack2x16float` may flush subnormal halves to zero, and many quantized blocks have one as their scale.
+    let subnormal = signed_as(f32(bits & 0x3ffu) * 0x1p-24f, float_of(bits << 16u));
+    return select(unpack2x16float(bits).x, subnormal, (bits & 0x7c00u) == 0u);
+}
+
 fn to_half(x: f32) -> u32 {
     // `pack2x16float` may round either way, and is undefined past the largest half.
     let bits = magnitude_bits(x);

@@ -118,6 +118,8 @@ enum Expression {
     Not(Value),
     Negate(Value),
     Operator(Operator, Value, Value),
+    /// A product of floats plus a third, which may be rounded only once.
+    MulAdd([Value; 3]),
     Math(Math, Vec<Value>),
     Select(Value, Value, Value),
     /// To the statement's type. A float that becomes an integer must fit.

@@ -139,6 +139,10 @@ impl Dialect for Wgsl<'_> {
     fn expression(&self, ty: Type, expression: &Expression) -> Option<String> {
         Some(match *expression {
             Expression::Operator(operator, a, b) if a.ty == Type::U64 => self.on_longs(operator, a, b)?,
+            // WGSL's compilers fuse this by themselves, and its `fma` is slow on a device that can't.
+            Expression::MulAdd([a, b, c]) => {
+                format!("{} * {} + {}", self.value(a), self.value(b), self.value(c))
+            }
             Expression::Math(function, ref arguments) => {
                 let name = match function {
                     Math::Fabs => "abs".into(),
@@ -157,7 +161,7 @@ impl Dialect for Wgsl<'_> {
                 _ => format!("{}({})", type_name(ty), self.value(x)),
             },
             Expression::Reinterpret(x) => format!("bitcast<{}>({})", type_name(ty), self.value(x)),
-            Expression::FromHalf(x) => format!("unpack2x16float({}).x", self.value(x)),
+            Expression::FromHalf(x) => format!("from_half({})", self.value(x)),
             Expression::ToHalf(x) => format!("to_half({})", self.value(x)),
             Expression::Load(place, index) => {
                 let Packed { word, shift, mask, is_atomic } = self.packed(place, index)?;

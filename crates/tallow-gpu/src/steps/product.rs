@@ -9,7 +9,7 @@ use super::fold::{BUSY_THREADS, Fold, Line};
 use super::scalar::Binary;
 use super::team::Neighbours;
 use super::tile::{Operand, SIDE, Tile, TileShape};
-use crate::language::{LANES, Value, for_range, when};
+use crate::language::{LANES, Type, Value, for_range, when};
 use crate::launch::{Launch, Port};
 use crate::{Array, DType, Result};
 
@@ -40,7 +40,8 @@ pub(super) trait Product: Hash + Sized {
                 if is_along { Neighbours::Members } else { Neighbours::Teams },
             );
         }
-        let (shape, busy) = (sizes.tile_shape(), BUSY_THREADS / LANES as usize);
+        let shape = sizes.tile_shape(self.dtype().held_as(), launch.gpu.limits().shared_bytes);
+        let busy = BUSY_THREADS / LANES as usize;
         let [down, across] = shape.covering(rows, columns);
         let tiles = batch * down * across;
         let parts =
@@ -78,13 +79,13 @@ pub(super) struct Sizes {
 
 impl Sizes {
     /// A larger tile loads less for each product, but only pays if it is full and there are enough to go round.
-    fn tile_shape(self) -> TileShape {
+    fn tile_shape(self, ty: Type, shared_bytes: usize) -> TileShape {
         let large = TileShape(8, 8);
         let whole =
             self.batch * (self.rows / large.rows() as usize) * (self.columns / large.columns() as usize);
         match self.rows {
             ..=32 => TileShape(1, 4),
-            _ if whole >= BUSY_THREADS / LANES as usize => large,
+            _ if whole >= BUSY_THREADS / LANES as usize && large.shared_bytes(ty) <= shared_bytes => large,
             _ => TileShape(4, 4),
         }
     }

@@ -130,7 +130,7 @@ impl Blocks {
                 IQ4_XS => level(&IQ4_LEVELS, planes(8, [4, 16])),
                 _ => level(&FP4_LEVELS, planes(1, [4, 16])),
             };
-            shift.into_iter().fold(scale * code, |weight, shift| weight + shift)
+            shift.map_or_else(|| scale * code, |shift| scale.mul_add(code, shift))
         };
         (0..count).map(weight).collect()
     }
@@ -186,7 +186,7 @@ impl Fold for ByRuns {
         Box::new(move |run| {
             let first = run * RUN;
             let products = self.0.blocks.weights(column, first, RUN).into_iter().zip(0u32..);
-            products.fold(Type::F32.zero(), |sum, (weight, next)| weight * x(first + next) + sum)
+            products.fold(Type::F32.zero(), |sum, (weight, next)| weight.mul_add(x(first + next), sum))
         })
     }
 

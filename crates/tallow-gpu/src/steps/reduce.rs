@@ -62,6 +62,10 @@ impl Gpu {
         formula: &Formula,
         inputs: &[Array],
     ) -> Result<Array> {
+        // A position is found by a second kernel, whose compiler might round the formula another way than the first's.
+        if matches!(reduction, Reduction::Position(_)) && !formula.operations.is_empty() {
+            return self.reduce(reduction, axes, &Formula::identity(), &self.map(formula, inputs)?);
+        }
         let (Reduction::Total(operator) | Reduction::Position(operator)) = reduction;
         let (dtype, mut shape) = (formula.dtype_of(formula.results[0], inputs), inputs[0].shape.clone());
         axes.iter().for_each(|&axis| shape[axis] = 1);

@@ -22,6 +22,11 @@ impl TileShape {
         self.1 * SIDE
     }
 
+    /// The shared memory that a [`Tile`] of this shape takes.
+    pub fn shared_bytes(self, ty: Type) -> usize {
+        (SIDE * (self.rows() + 1 + self.columns() + 1)) as usize * ty.size()
+    }
+
     /// How many tiles cover a matrix, down and across.
     pub fn covering(self, rows: usize, columns: usize) -> [usize; 2] {
         [rows.div_ceil(self.rows() as usize), columns.div_ceil(self.columns() as usize)]
@@ -97,7 +102,7 @@ impl Tile {
                     own[side].iter().map(|&line| place.load(term * pitch + line)).collect::<Vec<_>>()
                 });
                 for (row, &a) in totals.iter().zip(&left) {
-                    row.iter().zip(&right).for_each(|(total, &b)| total.set(a * b + total.get()));
+                    row.iter().zip(&right).for_each(|(total, &b)| total.set(a.mul_add(b, total.get())));
                 }
             });
             barrier();

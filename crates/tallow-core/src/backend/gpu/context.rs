@@ -81,8 +81,8 @@ pub(in crate::backend) fn backend(device: Device) -> &'static dyn Backend {
 
 pub(in crate::backend) fn devices() -> Vec<DeviceInfo> {
     let of = |api: Api, device: fn(usize) -> Device| {
-        api.devices().into_iter().enumerate().map(move |(index, info)| {
-            let tallow_gpu::Info { name, driver, memory, is_software } = info;
+        api.devices().into_iter().enumerate().filter(|(_, info)| info.is_usable).map(move |(index, info)| {
+            let tallow_gpu::Info { name, driver, memory, is_software, .. } = info;
             DeviceInfo { device: device(index), name, driver, memory, is_software }
         })
     };

@@ -33,6 +33,7 @@ pub fn check_all(api: Api, driver: &str) {
         *limits = Limits { has_f64: false, bindings: 4, groups_per_axis: 7, array_bytes: 1 << 20, ..*limits }
     };
     run(start(lesser), false, &[what_a_lesser_device_lacks_runs_on_the_cpu]);
+    run(start(|limits| limits.shared_bytes = 16 << 10), false, &[a_large_product_takes_tiles_that_fit]);
 }
 
 /// The process also ends while the device is still at work.
@@ -50,6 +51,9 @@ pub fn check_in_a_process_of_its_own(api: Api, driver: &str) {
             .exp()
             .eval()
             .is_err_and(|error| error.message().contains("forked"))));
+        let is_refused =
+            || api.restricted(0, |_| ()).is_err_and(|error| error.to_string().contains("forked"));
+        assert!(holds_in_a_forked_child(|| is_refused() && api.devices().is_empty()));
         x.matmul(&x).eval().unwrap();
     });
     assert!(printed.is_none_or(|printed| printed.matches("no support for factorisations").count() == 1));
@@ -189,4 +193,9 @@ fn what_a_lesser_device_lacks_runs_on_the_cpu() {
     let matrix = QTensor::from_blocks(blocks, QType::TQ2_0, &[2, 256]).unwrap();
     as_on_cpu(&[&noise(0, &[1, 256])], 1.0, |x| matrix.to_device(x[0].device()).project(&x[0]));
     assert_eq!(left_to_cpu(), ["TQ2_0 blocks", "f64 arithmetic", "tensors above 1 MiB"]);
+}
+
+fn a_large_product_takes_tiles_that_fit() {
+    as_on_cpu(&[&noise(0, &[2048, 2])], 100.0, |x| x[0].matmul(&x[0].t()).get(0, -1));
+    assert_eq!(gpu_report(tested()).unwrap().left_to_cpu, [""; 0]);
 }

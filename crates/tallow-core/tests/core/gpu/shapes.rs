@@ -162,7 +162,7 @@ fn long_folds_scans_and_sorts() {
         as_on_cpu(&[&x], 300.0, |x| {
             (x[0].sum(0), x[0].sum(1), x[0].argmax(0), x[0].argmin(1), x[0].square().max(..))
         });
-        as_on_cpu(&[&(&x * 9).cast(DType::I32)], 0.0, |x| x[0].cumsum(1));
+        as_on_cpu(&[&(&x * 9).cast(DType::I32)], 0.0, |x| (x[0].cumsum(1), (&x[0] * 3 - 1).abs().argmax(1)));
     }
     let (wide, weight) = (noise(1, &[3, 3000]), noise(2, &[3000]));
     as_on_cpu(&[&wide, &weight], 1.0, |x| {

@@ -143,10 +143,13 @@ impl Plan {
 }
 
 impl Blas {
-    /// `None` if the library isn't there. The device's context must be current, here and for every later call.
-    pub fn new(allocate: impl FnOnce(usize) -> Option<Address>) -> Option<Blas> {
+    /// `None` if the library isn't there, or is of a later major version than the driver. The device's context must
+    /// be current, here and for every later call.
+    pub fn new(driver: i32, allocate: impl FnOnce(usize) -> Option<Address>) -> Option<Blas> {
         // SAFETY: loading NVIDIA's library runs only its own initialisers, and every version has the second call.
-        if !unsafe { sys::is_culib_present() && sys::cublasLtGetVersion() >= 120_000 } {
+        if !unsafe {
+            sys::is_culib_present() && (12..=driver as usize).contains(&(sys::cublasLtGetVersion() / 10_000))
+        } {
             return None;
         }
         Some(Blas {

@@ -24,8 +24,8 @@ use graphs::{Graph, Graphs, Seen};
 use nvrtc::Compiler;
 pub use rehearsal::Rehearsal;
 
-/// CUDA 12.0, as the driver counts versions.
-const OLDEST_DRIVER: i32 = 12_000;
+/// A major version of CUDA.
+const OLDEST_DRIVER: i32 = 12;
 
 const LIMITS: Limits = Limits {
     has_f64: true,
@@ -58,7 +58,8 @@ fn architecture(device: sys::CUdevice) -> Result<i32> {
         + attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
 }
 
-pub(crate) fn list() -> Result<Vec<Info>> {
+/// The major version of CUDA that the driver is for. It can't run what a library of a later one makes.
+fn driver_version() -> Result<i32> {
     // SAFETY: loading NVIDIA's library runs only its own initialisers.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::Missing("NVIDIA's driver (libcuda) isn't installed".into()));
@@ -66,20 +67,31 @@ pub(crate) fn list() -> Result<Vec<Info>> {
     let mut version = 0;
     // SAFETY: it writes one integer, and needs no initialisation.
     unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+    Ok(version / 1000)
+}
+
+pub(crate) fn list() -> Result<Vec<Info>> {
+    let version = driver_version()?;
+    let too_old =
+        |why: String| Err(Error::Missing(format!("NVIDIA's driver is for CUDA {version}, and {why}")));
     if version < OLDEST_DRIVER {
-        return Err(Error::Missing(format!(
-            "NVIDIA's driver is for CUDA {}, and 12 is the oldest that works",
-            version / 1000
-        )));
+        return too_old(format!("{OLDEST_DRIVER} is the oldest that works"));
     }
     api::init()
         .map_err(|cause| Error::Missing(format!("NVIDIA's driver didn't start: {}", Error::from(cause))))?;
-    nvrtc::version()?;
+    let (compiler, _) = nvrtc::version()?;
+    if compiler > version {
+        return too_old(format!(
+            "can't run what NVRTC {compiler} compiles; update it, or use NVRTC {version}"
+        ));
+    }
     let info = |index| {
         let device = api::device::get(index)?;
         // SAFETY: the driver has just given the device.
         let memory = Some(unsafe { api::device::total_mem(device) }? as u64);
-        Ok(Info { name: api::device::get_name(device)?, driver: "CUDA".into(), memory, is_software: false })
+        let (name, is_usable) =
+            (api::device::get_name(device)?, Compiler::new(architecture(device)?).is_ok());
+        Ok(Info { name, driver: "CUDA".into(), memory, is_software: false, is_usable })
     };
     (0..api::device::get_count()?).map(info).collect()
 }
@@ -101,7 +113,7 @@ pub(crate) fn open(index: usize, restrict: fn(&mut Limits)) -> Result<(Box<dyn D
         blas: None,
         graphs: Graphs::default(),
     };
-    driver.blas = Blas::new(|size| driver.allocate(size).ok());
+    driver.blas = Blas::new(driver_version()?, |size| driver.allocate(size).ok());
     let mut limits = LIMITS;
     restrict(&mut limits);
     Ok((Box::new(driver), limits))

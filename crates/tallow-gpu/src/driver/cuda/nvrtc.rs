@@ -8,6 +8,10 @@ use cudarc::nvrtc::sys;
 use super::cache::Cache;
 use crate::{Error, Result};
 
+/// Kernels are printed with the values that they don't use, which isn't worth a warning each. And they say where a
+/// product and a sum may be fused: if all were, `a * a - b * b` could be negative for equal `a` and `b`.
+const OPTIONS: [&str; 2] = ["--disable-warnings", "--fmad=false"];
+
 impl From<NvrtcError> for Error {
     fn from(error: NvrtcError) -> Error {
         Error::Driver(format!("NVRTC failed: {:?}", error.0))
@@ -90,8 +94,8 @@ impl Compiler {
     pub fn compile(&self, source: &str) -> Result<Vec<u8>> {
         let source = CString::new(source).expect("a printed kernel has no zero byte");
         let program = Program(api::create_program(&source, Some(c"tallow.cu"))?);
-        // Kernels are printed with the values that they don't use, which isn't worth a warning each.
-        let options = [format!("--gpu-architecture={}", self.target), "--disable-warnings".into()];
+        let target = format!("--gpu-architecture={}", self.target);
+        let options = [&OPTIONS[..], &[target.as_str()]].concat();
         // SAFETY: the program is alive, and so is its source.
         if let Err(error) = unsafe { api::compile_program(program.0, &options) } {
             let log = program.result(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
@@ -111,8 +115,30 @@ impl Compiler {
     /// Like `compile`, through the cache on disk.
     pub fn cached(&self, source: &str) -> Result<Vec<u8>> {
         let Some(cache) = &self.cache else { return self.compile(source) };
-        cache.get_or_make(&format!("NVRTC {:?} for {}\n{source}", self.version, self.target), || {
-            self.compile(source)
-        })
+        let key = format!("NVRTC {:?} for {} with {OPTIONS:?}\n{source}", self.version, self.target);
+        cache.get_or_make(&key, || self.compile(source))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::language::{Binding, Cell, Place, Value, cuda, trace};
+    use crate::skipping::or_skip;
+
+    #[test]
+    fn a_product_and_a_sum_are_fused_only_where_a_kernel_says_so() {
+        let Some(version) = or_skip("nvrtc", version()) else { return };
+        let compiler = Compiler { target: "compute_80".into(), version, cache: None };
+        let is_fused = |function: fn(Value) -> Value| {
+            let place = Place::Buffer(0, Cell::Word);
+            let body =
+                || place.store(Value::LANE, function(place.load(Value::LANE).reinterpret()).reinterpret());
+            let kernel = trace("test", &[Binding { cell: Cell::Word, is_written: true }], 1, &body);
+            let ptx = compiler.compile(&(cuda::PRELUDE.to_owned() + &cuda::print(&kernel, "test"))).unwrap();
+            // The assembler fuses any product that doesn't name its rounding.
+            !String::from_utf8_lossy(&ptx).contains("mul.rn.f32")
+        };
+        assert_eq!([is_fused(|x| x * x + x), is_fused(|x| x.mul_add(x, x))], [false, true]);
     }
 }
