@@ -67,6 +67,7 @@ class ServerTest < TallowTest
     assert_equal "timeout interrupt 3.0", in_new_ruby(<<~RUBY)
       endless = -> { Tallow::Tensor.rand(1, 2**22).broadcast_to(2**22, 2**22).sum.item }
       begin; Timeout.timeout(0.1) { endless.call }; rescue Timeout::Error; print "timeout "; end
+      trap("INT", "DEFAULT") # A job that a shell runs in the background starts with it ignored.
       spawn("sleep 0.1; kill -INT \#{Process.pid}")
       begin; endless.call; rescue Interrupt; print "interrupt "; end
       print Tallow::Tensor.ones(3).sum.item
