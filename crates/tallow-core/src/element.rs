@@ -1,11 +1,10 @@
 //! The Rust types that tensors are made from and read into.
 
-use bytemuck::NoUninit;
 use half::{bf16, f16};
 
 use crate::error::ensure;
 use crate::scalar::Scalar;
-use crate::sealed::Sealed;
+use crate::sealed::{Plain, Sealed};
 use crate::{DType, Result};
 
 /// The element of [`DType::C64`]: `num_complex`'s number with two `f32` parts.
@@ -13,7 +12,7 @@ use crate::{DType, Result};
 pub type c64 = num_complex::Complex32;
 
 /// A Rust type that matches a [`DType`]. It can't be implemented outside Tallow.
-pub trait Element: NoUninit + Send + Sync + 'static {
+pub trait Element: Copy + Send + Sync + 'static + Plain {
     /// The matching dtype.
     const DTYPE: DType;
 
@@ -27,6 +26,8 @@ pub trait Element: NoUninit + Send + Sync + 'static {
 
 macro_rules! elements {
     ($($type:ty: $dtype:ident, $kind:ident, $from_scalar:expr;)*) => {$(
+        impl Plain for $type {}
+
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;
 

@@ -31,6 +31,8 @@ mod tensor;
 mod trace;
 mod transform;
 mod tree;
+mod tuples;
+mod weight;
 
 pub use api::*;
 
@@ -48,12 +50,11 @@ pub mod api {
     pub use crate::export::{Exported, Port};
     pub use crate::group::Group;
     pub use crate::layer::LayerPath;
-    #[allow(unused_imports)]
-    pub use crate::ops::spatial::*;
     pub use crate::ops::{
-        AttentionOptions, Ellipsis, Index, Key, MatrixNorm, NewAxis, Number, Operand, PadMode, Triangle,
+        AttentionOptions, ConvOptions, ConvolveMode, Ellipsis, Extents, Index, Interpolation, Key,
+        MatrixNorm, NewAxis, Number, Operand, PadMode, PoolOptions, Triangle,
     };
-    pub use crate::quantized::{QTensor, Weight};
+    pub use crate::quantized::QTensor;
     pub use crate::shape::IntoShape;
     pub use crate::tensor::Tensor;
     pub use crate::transform::{
@@ -61,6 +62,7 @@ pub mod api {
         jacobian, jacobian_blocks, jvp, value_and_grad, vjp, vmap,
     };
     pub use crate::tree::Tree;
+    pub use crate::weight::Weight;
     pub use half::{bf16, f16};
     pub use tallow_derive::Tree;
     pub use tallow_kernels::pool::threads;
@@ -91,4 +93,7 @@ mod sealed {
     /// Keeps a conversion trait's implementations ours, so that its methods can change.
     #[derive(Clone, Copy)]
     pub struct Sealed;
+
+    /// Keeps `bytemuck` out of what [`Element`](crate::Element) promises.
+    pub trait Plain: bytemuck::NoUninit {}
 }

@@ -1,12 +1,10 @@
-//! Quantized tensors, and weights that may be either kind.
+//! Quantized tensors.
 
-use std::any::Any;
 use std::fmt;
 
 use crate::error::ensure;
 use crate::primitive::Quantized;
 use crate::tensor::{op, within};
-use crate::tree::{Setting, Visitor};
 use crate::{DType, QType, Result, Tensor, Tree};
 
 /// Values stored as blocks of one of GGML's types, each block a run of the last axis.
@@ -24,14 +22,14 @@ use crate::{DType, QType, Result, Tensor, Tree};
 #[derive(Tree, Clone)]
 pub struct QTensor {
     #[tree(static)]
-    encoding: Encoding,
+    pub(crate) encoding: Encoding,
     #[tree(flatten)]
-    blocks: Tensor,
+    pub(crate) blocks: Tensor,
 }
 
 /// Comes just before the blocks in a walk over a tree.
 #[derive(Clone, Debug, PartialEq)]
-struct Encoding {
+pub(crate) struct Encoding {
     qtype: QType,
     shape: Vec<usize>,
 }
@@ -115,94 +113,5 @@ impl QTensor {
 impl fmt::Debug for QTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "QTensor({}{:?})", self.qtype(), self.shape())
-    }
-}
-
-/// A tensor as a file or a layer holds it: plain or quantized.
-#[derive(Tree, Clone, Debug)]
-#[non_exhaustive]
-pub enum Weight {
-    /// Elements of a [`DType`].
-    Dense(#[tree(flatten)] Tensor),
-    /// Blocks of a [`QType`].
-    Quantized(#[tree(flatten)] QTensor),
-}
-
-impl Weight {
-    /// Like [`Tree::named_tensors`], with each quantized tensor whole and not as its bytes.
-    pub fn named_in(tree: &(impl Tree + ?Sized)) -> Vec<(String, Weight)> {
-        let mut finder = WeightFinder::default();
-        tree.walk(&mut finder);
-        tree.named_tensors().into_iter().map(|(name, _)| name).zip(finder.found).collect()
-    }
-
-    /// The shape of the values.
-    pub fn shape(&self) -> Result<Vec<usize>> {
-        match self {
-            Self::Dense(tensor) => tensor.shape(),
-            Self::Quantized(quantized) => Ok(quantized.shape().to_vec()),
-        }
-    }
-
-    /// The values: a dense tensor as it is, and a quantized one as `f32`.
-    #[track_caller]
-    pub fn to_tensor(&self) -> Tensor {
-        match self {
-            Self::Dense(tensor) => tensor.clone(),
-            Self::Quantized(quantized) => quantized.dequantize(),
-        }
-    }
-
-    /// The tensor, unless it is quantized.
-    pub fn as_dense(&self) -> Option<&Tensor> {
-        if let Self::Dense(tensor) = self { Some(tensor) } else { None }
-    }
-
-    /// The quantized tensor, if it is one.
-    pub fn as_quantized(&self) -> Option<&QTensor> {
-        if let Self::Quantized(quantized) = self { Some(quantized) } else { None }
-    }
-
-    /// A view of `len` rows of a matrix, from `start` on.
-    #[track_caller]
-    pub fn narrow_rows(&self, start: usize, len: usize) -> Weight {
-        let mut part = self.map_tensors(|stored| stored.narrow(-2, start, len));
-        if let Self::Quantized(quantized) = &mut part
-            && let [.., rows, _] = &mut quantized.encoding.shape[..]
-        {
-            *rows = len;
-        }
-        part
-    }
-}
-
-impl From<Tensor> for Weight {
-    fn from(tensor: Tensor) -> Weight {
-        Weight::Dense(tensor)
-    }
-}
-
-impl From<QTensor> for Weight {
-    fn from(quantized: QTensor) -> Weight {
-        Weight::Quantized(quantized)
-    }
-}
-
-#[derive(Default)]
-struct WeightFinder {
-    encoding: Option<Encoding>,
-    found: Vec<Weight>,
-}
-
-impl<'a> Visitor<'a> for WeightFinder {
-    fn setting(&mut self, setting: &'a dyn Setting) {
-        self.encoding = (setting as &dyn Any).downcast_ref().cloned();
-    }
-
-    fn tensor(&mut self, tensor: &'a Tensor) {
-        self.found.push(match self.encoding.take() {
-            Some(encoding) => QTensor { encoding, blocks: tensor.clone() }.into(),
-            None => tensor.clone().into(),
-        });
     }
 }

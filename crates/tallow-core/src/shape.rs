@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use crate::error::{bail, ensure};
 use crate::sealed::Sealed;
+use crate::tuples::for_each_tuple;
 use crate::{DType, Dim, Result};
 
 /// A list with an item for each axis. Few tensors have more than four.
@@ -184,22 +185,15 @@ list_shapes! {
     [] &Shape;
 }
 
-macro_rules! tuple_shapes {
-    ($(($($T:ident $index:tt),*))*) => {$(
+macro_rules! tuple_shape {
+    ($($T:ident $index:tt),*) => {
         impl<$($T: Into<Dim>),*> IntoShape for ($($T,)*) {
             fn into_shape(self, _: Sealed) -> Shape {
                 Shape::from_iter([$(self.$index.into()),*])
             }
         }
-    )*};
+    };
 }
 
-tuple_shapes! {
-    ()
-    (A 0)
-    (A 0, B 1)
-    (A 0, B 1, C 2)
-    (A 0, B 1, C 2, D 3)
-    (A 0, B 1, C 2, D 3, E 4)
-    (A 0, B 1, C 2, D 3, E 4, F 5)
-}
+tuple_shape!();
+for_each_tuple!(tuple_shape);

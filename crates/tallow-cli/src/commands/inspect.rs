@@ -119,7 +119,7 @@ fn print_graph(graph: &Exported, results: &mut Results) -> Result<(), Stop> {
 fn graph_as_json(graph: &Exported) -> tallow::Result<Value> {
     let size = |size: &String| size.parse::<u64>().map_or(json!(size), Value::from);
     let ports = |ports: &[Port]| -> Value {
-        let shape = |port: &Port| port.sizes.iter().map(size).collect::<Value>();
+        let shape = |port: &Port| port.shape.iter().map(size).collect::<Value>();
         ports
             .iter()
             .map(|port| json!({"name": port.name, "type": port.dtype.name(), "shape": shape(port)}))

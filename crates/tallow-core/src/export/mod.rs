@@ -46,12 +46,12 @@ pub struct Port {
     /// The type of its elements.
     pub dtype: DType,
     /// The size of each axis: a number, the name of a dynamic axis, or a formula of those.
-    pub sizes: Vec<String>,
+    pub shape: Vec<String>,
 }
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}[{}]", self.name, self.dtype, self.sizes.join(", "))
+        write!(f, "{}: {}[{}]", self.name, self.dtype, self.shape.join(", "))
     }
 }
 
@@ -82,7 +82,7 @@ impl Exported {
         let mut compiled = compile(move |inputs: Vec<Tensor>| shared.apply(&inputs));
         for (input, port) in program.inputs.iter().enumerate() {
             for (axis, name) in
-                (0..).zip(&port.sizes).filter(|(axis, _)| program.is_dynamic(input, *axis as usize))
+                (0..).zip(&port.shape).filter(|(axis, _)| program.is_dynamic(input, *axis as usize))
             {
                 compiled = compiled.dynamic_axis(&input.to_string(), axis, name);
             }

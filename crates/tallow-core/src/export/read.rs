@@ -29,7 +29,7 @@ impl Program {
         let port = |port: &Value| {
             let (name, dtype) =
                 (text(&port["name"])?.to_string(), DType::read(&port["dtype"], &Sizes::new())?);
-            Ok(Port { name, dtype, sizes: list(&port["shape"])?.iter().map(readable).collect() })
+            Ok(Port { name, dtype, shape: list(&port["shape"])?.iter().map(readable).collect() })
         };
         let ports = |key: &str| list(&description[key])?.iter().map(port).collect::<Result<Vec<_>>>();
         let guard = |guard: &Value| Ok(format!("{} {} 0", readable(&guard[0]), text(&guard[1])?));
@@ -45,7 +45,7 @@ impl Program {
     pub fn bind(&self, inputs: &[Tensor]) -> Result<Sizes<'_>> {
         let mut sizes = Sizes::new();
         for (index, (port, input)) in self.inputs.iter().zip(inputs).enumerate() {
-            let (found, rank) = (input.spec()?, port.sizes.len());
+            let (found, rank) = (input.spec()?, port.shape.len());
             let mismatch = |cause: String| format!("the input `{port}` is given {found:?}: {cause}");
             ensure!(found.dtype == port.dtype, DType, "{}", mismatch("the dtypes differ".into()));
             ensure!(
@@ -54,7 +54,7 @@ impl Program {
                 "{}",
                 mismatch(format!("rank {} isn't rank {rank}", found.shape.len()))
             );
-            for (axis, (&size, name)) in found.shape.iter().zip(&port.sizes).enumerate() {
+            for (axis, (&size, name)) in found.shape.iter().zip(&port.shape).enumerate() {
                 let expected = match self.is_dynamic(index, axis) {
                     true => *sizes.entry(name).or_insert(size),
                     false => Dim::read(&self.description["inputs"][index]["shape"][axis], &sizes)?,

@@ -26,8 +26,9 @@ mod reduce;
 mod scan;
 mod shape;
 mod sort;
-pub mod spatial;
+mod spatial;
 mod storage;
+mod take;
 mod update;
 
 pub use arrange::PadMode;
@@ -37,6 +38,7 @@ pub use linalg::Triangle;
 pub use norm::MatrixNorm;
 pub use operand::{Number, Operand};
 pub use random::{Key, uniform_after};
+pub use spatial::{ConvOptions, ConvolveMode, Extents, Interpolation, PoolOptions};
 pub use storage::{mark_as_weight, own_part, tensor_from_shared};
 
 use crate::tensor::within;

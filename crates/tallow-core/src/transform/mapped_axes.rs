@@ -3,6 +3,7 @@
 use crate::error::bail;
 use crate::sealed::Sealed;
 use crate::tree::{Key, Visitor};
+use crate::tuples::for_each_tuple;
 use crate::{Result, Tensor, Tree};
 
 /// Which axis [`vmap`](crate::vmap) maps, for each tensor of a tree.
@@ -44,25 +45,16 @@ impl<A: MappedAxes, const N: usize> MappedAxes for [A; N] {
 }
 
 macro_rules! tuple_axes {
-    ($(($($A:ident $index:tt),*))*) => {$(
+    ($($A:ident $index:tt),*) => {
         impl<$($A: MappedAxes),*> MappedAxes for ($($A,)*) {
             fn pattern(&self, _: Sealed) -> Pattern {
                 Pattern::Each(vec![$(self.$index.pattern(Sealed)),*])
             }
         }
-    )*};
+    };
 }
 
-tuple_axes! {
-    (A 0)
-    (A 0, B 1)
-    (A 0, B 1, C 2)
-    (A 0, B 1, C 2, D 3)
-    (A 0, B 1, C 2, D 3, E 4)
-    (A 0, B 1, C 2, D 3, E 4, F 5)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
-}
+for_each_tuple!(tuple_axes);
 
 /// Walks a tree and a pattern together.
 struct Matcher<'p> {

@@ -7,6 +7,7 @@ mod forward;
 mod jacobian;
 mod leaves;
 mod mapped_axes;
+mod marks;
 mod reverse;
 mod vmap;
 

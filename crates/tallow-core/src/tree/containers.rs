@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
 
 use super::{Key, Leaf, Tree, Visitor};
+use crate::tuples::for_each_tuple;
 use crate::{Dim, Tensor};
 
 impl Tree for Tensor {
@@ -120,8 +121,8 @@ impl Tree for () {
     fn walk_mut(&mut self, _: &mut dyn FnMut(Leaf)) {}
 }
 
-macro_rules! tuple_trees {
-    ($(($($T:ident $index:tt),*))*) => {$(
+macro_rules! tuple_tree {
+    ($($T:ident $index:tt),*) => {
         impl<$($T: Tree),*> Tree for ($($T,)*) {
             fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
                 $(visitor.child(Key::Index($index), &self.$index);)*
@@ -131,16 +132,7 @@ macro_rules! tuple_trees {
                 $(self.$index.walk_mut(visit);)*
             }
         }
-    )*};
+    };
 }
 
-tuple_trees! {
-    (A 0)
-    (A 0, B 1)
-    (A 0, B 1, C 2)
-    (A 0, B 1, C 2, D 3)
-    (A 0, B 1, C 2, D 3, E 4)
-    (A 0, B 1, C 2, D 3, E 4, F 5)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
-}
+for_each_tuple!(tuple_tree);

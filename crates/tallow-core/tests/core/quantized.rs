@@ -42,8 +42,9 @@ fn a_product_is_one_kernel_with_what_follows_it() {
 
 #[test]
 fn rows_of_a_weight_are_a_weight() {
-    let whole = Weight::from(QTensor::quantize(&noise(0, &[70, 64]), QType::Q4_1).unwrap());
-    let (x, part) = (noise(1, &[64]), whole.narrow_rows(33, 5));
+    let whole = QTensor::quantize(&noise(0, &[70, 64]), QType::Q4_1).unwrap();
+    let part = QTensor::from_blocks(whole.blocks().narrow(0, 33, 5), QType::Q4_1, &[5, 64]).unwrap();
+    let (x, whole, part) = (noise(1, &[64]), Weight::from(whole), Weight::from(part));
     let outputs = |weight: &Weight| weight.as_quantized().unwrap().project(&x).to_vec::<f32>().unwrap();
     assert_eq!((part.shape().unwrap(), &outputs(&part)[..]), (vec![5, 64], &outputs(&whole)[33..38]));
     let found = Weight::named_in(&(x.clone(), part.map_tensors(Tensor::contiguous)));

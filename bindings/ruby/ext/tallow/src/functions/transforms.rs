@@ -110,5 +110,5 @@ fn or_absent(derivatives: Vec<Option<Tensor>>) -> List {
 type Description = (String, tallow::DType, Vec<String>);
 
 fn describe(ports: &[Port]) -> Vec<Description> {
-    ports.iter().map(|port| (port.name.clone(), port.dtype, port.sizes.clone())).collect()
+    ports.iter().map(|port| (port.name.clone(), port.dtype, port.shape.clone())).collect()
 }
