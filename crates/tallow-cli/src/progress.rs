@@ -3,14 +3,14 @@
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use tallow::io::{Hub, ModelSource, Progress};
+use tallow::io::{DownloadProgress, Hub, ModelSource};
 
 use crate::output::note;
 
 /// The model that the user named, with progress shown for whatever it has to download.
 pub fn model_source(name: &str) -> ModelSource {
     let current = Mutex::new(None::<ProgressBar>);
-    let show = move |Progress { file, done, total, .. }: Progress<'_>| {
+    let show = move |DownloadProgress { file, done, total, .. }: DownloadProgress<'_>| {
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
         current.take_if(|bar| bar.message() != file);
         let bar = current.get_or_insert_with(|| download_bar(file, total));

@@ -47,7 +47,6 @@ impl AtomicFile {
     }
 
     /// Deletes the drafts of `path` that killed processes left. Nothing else may be writing `path`.
-    #[doc(hidden)]
     pub fn remove_drafts(path: impl AsRef<Path>) -> Result<()> {
         let path = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().to_owned());
         let (folder, prefix) = drafts_of(&path);

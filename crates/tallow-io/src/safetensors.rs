@@ -83,7 +83,7 @@ pub fn save_safetensors(path: impl AsRef<Path>, tensors: &(impl Tree + ?Sized)) 
     save_safetensors_with_metadata(path, tensors, &BTreeMap::new())
 }
 
-/// Like [`save_safetensors`], with strings that [`read_safetensors_metadata`] gives back.
+/// Like [`save_safetensors`], with strings that [`load`](crate::load) gives back as the metadata.
 pub fn save_safetensors_with_metadata(
     path: impl AsRef<Path>,
     tensors: &(impl Tree + ?Sized),

@@ -96,6 +96,7 @@ impl ModelSource {
     ///
     /// The cache moves on to that commit only once `fetch` has read what it needs, so an update that
     /// fails leaves the older model usable.
+    #[doc(hidden)]
     pub fn update(&self, fetch: impl FnOnce(&ModelFiles) -> Result<()>) -> Result<ModelFiles> {
         let files = self.open()?;
         match files.store() {

@@ -9,7 +9,7 @@
 //! # Ok::<(), tallow::Error>(())
 //! ```
 //!
-//! What this crate exports is all that Tallow promises to keep. The `tallow-*` crates are its parts.
+//! What this crate documents is all that Tallow promises to keep. The `tallow-*` crates are its parts.
 
 #![forbid(unsafe_code)]
 
@@ -27,7 +27,15 @@ pub use tallow_models::{
 /// Where a model's files come from, and the formats that hold tensors.
 #[cfg(feature = "io")]
 pub mod io {
-    pub use tallow_io::*;
+    #[cfg(feature = "audio")]
+    pub use tallow_io::{AudioReader, load_audio};
+    #[cfg(feature = "hub")]
+    pub use tallow_io::{DownloadProgress, Hub};
+    pub use tallow_io::{
+        FileBytes, FileFormat, Gguf, GgufArray, GgufValue, Image, ListedTensor, Listing, ModelFiles,
+        ModelSource, WeightFile, inspect, load, load_graph, load_npy, load_safetensors, read_graph, save,
+        save_graph, save_safetensors, save_safetensors_with_metadata,
+    };
 }
 
 /// Pretrained architectures, and the tasks that they serve.

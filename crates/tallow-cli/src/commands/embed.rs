@@ -7,8 +7,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use indicatif::ProgressBar;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use tallow::Embedder;
-use tallow::io::NpyWriter;
 use tallow::models::{Prompt, TextEmbedding};
+use tallow_io::NpyWriter;
 
 use super::until_exit;
 use crate::device::DeviceOption;

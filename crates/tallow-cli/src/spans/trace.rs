@@ -7,8 +7,8 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tallow::io::AtomicFile;
 use tallow::{Error, Result};
+use tallow_io::AtomicFile;
 
 use super::Record;
 

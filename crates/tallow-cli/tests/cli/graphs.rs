@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tallow::io::{NpyWriter, load, save_graph};
+use tallow::io::{load, save_graph};
 use tallow::prelude::*;
+use tallow_io::NpyWriter;
 
 use crate::{Run, Shell};
 

@@ -23,13 +23,13 @@ pub struct Hub {
     token: Option<String>,
     offline: bool,
     timeout: Duration,
-    on_progress: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
+    on_progress: Arc<dyn Fn(DownloadProgress<'_>) + Send + Sync>,
 }
 
 /// How far the download of one file has come.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Progress<'a> {
+pub struct DownloadProgress<'a> {
     /// The file's path in the model.
     pub file: &'a str,
     /// The bytes received so far.
@@ -77,7 +77,7 @@ impl Hub {
 
     /// Calls `report` as a download starts and advances.
     #[must_use]
-    pub fn on_progress(self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(self, report: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static) -> Self {
         Self { on_progress: Arc::new(report), ..self }
     }
 

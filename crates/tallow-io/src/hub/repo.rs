@@ -9,7 +9,7 @@ use tallow_core::{Error, ErrorKind, Result};
 use super::cache::Cache;
 use super::client::{Client, RemoteFile};
 use super::download::download;
-use super::{Hub, Progress};
+use super::{DownloadProgress, Hub};
 use crate::files::{Need, stays_inside};
 
 #[derive(Debug)]
@@ -146,7 +146,8 @@ impl Repo {
             let _lock = self.cache.lock(&remote.etag)?;
             let blob = self.cache.blob(&remote.etag);
             if !blob.exists() {
-                let report = |done| (self.hub.on_progress)(Progress { file: name, done, total: remote.size });
+                let report =
+                    |done| (self.hub.on_progress)(DownloadProgress { file: name, done, total: remote.size });
                 download(self.client(), &self.client().url(&self.id, commit, name), remote, &blob, report)?;
             }
             self.cache.link(&remote.etag, commit, name)?;
