@@ -1,7 +1,7 @@
 //! Pretrained architectures, and the tasks that they serve.
 //!
-//! A task (`tasks`) joins a tokenizer (`tokenizer`), an architecture (`encoder`) and what the model's
-//! files add on top of it (`sentence`). `checkpoint` reads those files, and `save` writes them.
+//! A task (`tasks`) joins an architecture (`encoder`, `decoder`, `whisper`, `conformer`, `vision`), what prepares
+//! its input (such as a `tokenizer`) and what makes an answer of its output (`sentence`, `generation`, `speech`).
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +9,7 @@
 extern crate tallow_core as tallow;
 
 mod activation;
+mod cancellation;
 mod chat;
 mod checkpoint;
 mod conformer;
@@ -31,6 +32,7 @@ mod vision;
 #[cfg(feature = "audio")]
 mod whisper;
 
+pub use cancellation::Cancellation;
 pub use chat::{ChatOptions, Message};
 pub use conformer::{Conformer, ConformerConfig, ConformerCtc, CtcToken};
 pub use decoder::{
@@ -39,7 +41,7 @@ pub use decoder::{
 };
 pub use download::download;
 pub use encoder::{Encoder, EncoderConfig, TokenBatch};
-pub use generation::{Cancellation, Constraint, Finish, Generation, GenerationOptions, Sampler};
+pub use generation::{Constraint, Finish, Generation, GenerationOptions, Sampler};
 pub use peft::{load_lora, save_lora};
 pub use sentence::{Prompt, SentenceEncoder};
 #[cfg(feature = "audio")]

@@ -1,7 +1,7 @@
 //! The four linear layers around multi-head attention, where a checkpoint stores them apart.
 
 use tallow_core::{AttentionOptions, Result, Tensor, Tree};
-use tallow_nn::{Linear, Weights};
+use tallow_nn::{Linear, Split, Weights};
 
 use crate::named::Named;
 
@@ -16,6 +16,7 @@ pub(crate) struct Projections {
     value: Named<Linear>,
     #[tree(flatten)]
     output: Named<Linear>,
+    /// How many this rank has.
     #[tree(static)]
     heads: usize,
 }
@@ -28,6 +29,34 @@ impl Projections {
             Named::load(w, name, |w| linear(width, width, w))
         });
         Ok(Self { query: query?, key: key?, value: value?, output: output?, heads })
+    }
+
+    /// Holds only this rank's `heads`. `names` are those of the query, key, value and output layer.
+    pub fn sharded(
+        width: usize,
+        heads: &Split,
+        names: [&'static str; 4],
+        has_bias: bool,
+        w: &Weights,
+    ) -> Result<Self> {
+        let ([query, key, value, output], features) = (names, heads.times(width / heads.total()));
+        let input = |name| Named::load(w, name, |w| Linear::column_parallel(width, &features, has_bias, w));
+        Ok(Self {
+            query: input(query)?,
+            key: input(key)?,
+            value: input(value)?,
+            output: Named::load(w, output, |w| Linear::row_parallel(&features, width, has_bias, w))?,
+            heads: heads.own().len(),
+        })
+    }
+
+    /// Self-attention for sequences that lie end to end in `[tokens, width]`, which `options` keep apart.
+    pub fn attend_unpadded(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+        let [tokens, width] = x.dims();
+        let [queries, keys, values] = [&self.query, &self.key, &self.value]
+            .map(|linear| linear.forward(x).reshape((1, tokens, self.heads, -1)).transpose(1, 2));
+        self.output
+            .forward(&queries.attention(&keys, &values, options).transpose(1, 2).reshape([tokens, width]))
     }
 
     /// Every position of `x` attends to every other.

@@ -56,7 +56,8 @@ impl Context {
         Context { is_training: true, key, statistics, portion: None }
     }
 
-    /// A copy for inference with the statistics gathered so far, as validation needs.
+    /// A copy for inference with the statistics gathered so far, as validation needs. Given to a pretrained part
+    /// during training, it keeps that part's statistics as they are.
     #[must_use]
     pub fn for_inference(&self) -> Context {
         Context { is_training: false, ..self.clone() }
@@ -65,11 +66,6 @@ impl Context {
     /// Whether layers should behave as in training.
     pub fn is_training(&self) -> bool {
         self.is_training
-    }
-
-    /// Switches the mode, for instance to keep a pretrained part's statistics as they are.
-    pub fn set_training(&mut self, is_training: bool) {
-        self.is_training = is_training;
     }
 
     /// A key that no other call gives, nor any other rank of a data-parallel run.

@@ -115,11 +115,6 @@ impl Sequential {
         self.types.push(type_name::<M>());
         self
     }
-
-    /// The modules, in order.
-    pub fn modules(&self) -> &[Box<dyn Module>] {
-        &self.modules
-    }
 }
 
 impl Module for Sequential {

@@ -18,7 +18,7 @@ pub struct Message {
     /// What they say.
     #[serde(default, deserialize_with = "text_or_null")]
     pub content: String,
-    /// Anything else that the chat template reads, such as `tool_calls`.
+    /// Anything else that the chat template reads, such as `tool_calls`, as `serde_json`'s values.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
 }

@@ -4,6 +4,7 @@ use tallow_core::{AttentionOptions, DType, Dim, LayerPath, Result, Tensor, Tree,
 use tallow_nn::{Embedding, Init, Linear, SinusoidalPositionalEncoding, Split, Weights};
 
 use super::config::{ConformerConfig, Form, Phi4};
+use crate::projections::Projections;
 
 /// What the attention of every block shares in one pass.
 pub(super) struct Positions {
@@ -20,53 +21,38 @@ impl Positions {
     }
 }
 
-#[derive(Tree, Clone, Debug)]
+#[derive(Tree, Clone)]
 pub(super) struct Attention {
-    q_proj: Linear,
-    k_proj: Linear,
-    v_proj: Linear,
-    o_proj: Linear,
+    #[tree(flatten)]
+    projections: Projections,
     #[tree(flatten)]
     relative_keys: Option<RelativeKeys>,
-    /// How many this rank has.
-    #[tree(static)]
-    heads: usize,
     path: LayerPath,
 }
 
 impl Attention {
     pub fn new(config: &ConformerConfig, w: &Weights) -> Result<Self> {
-        let (heads, width, has_bias) = (config.split_heads(w)?, config.width, config.has_linear_bias());
-        let features = heads.times(width / config.heads);
-        let projection = |name| Linear::column_parallel(width, &features, has_bias, &w.at(name));
+        let (heads, names) = (config.split_heads(w)?, ["q_proj", "k_proj", "v_proj", "o_proj"]);
         let is_fast = matches!(config.form, Form::Fast(_));
         Ok(Self {
-            q_proj: projection("q_proj")?,
-            k_proj: projection("k_proj")?,
-            v_proj: projection("v_proj")?,
-            o_proj: Linear::row_parallel(&features, width, has_bias, &w.at("o_proj"))?,
+            projections: Projections::sharded(config.width, &heads, names, config.has_linear_bias(), w)?,
             relative_keys: is_fast.then(|| RelativeKeys::new(config, &heads, w)).transpose()?,
-            heads: heads.own().len(),
             path: w.path(),
         })
     }
 
     pub fn forward(&self, x: &Tensor, positions: &Positions) -> Tensor {
         let _span = layer_span!("attention", &self.path);
-        let [mut queries, keys, values] = [&self.q_proj, &self.k_proj, &self.v_proj]
-            .map(|projection| projection.forward(x).unflatten(2, (self.heads, -1)).transpose(1, 2));
+        let (mut queries, (keys, values)) =
+            (self.projections.queries(x), self.projections.keys_and_values(x));
         let mut biases = Vec::from_iter(positions.bias.clone());
         if let Some((relative, distances)) = self.relative_keys.as_ref().zip(positions.distances.as_ref()) {
             biases.push(relative.scores(&queries, distances));
             queries += relative.content_bias.unsqueeze(1);
         }
         let bias = biases.into_iter().reduce(|sum, term| sum + term);
-        let mixed = queries.attention(
-            &keys,
-            &values,
-            &bias.iter().fold(AttentionOptions::new(), AttentionOptions::mask),
-        );
-        self.o_proj.forward(&mixed.transpose(1, 2).flatten(2..))
+        let options = bias.iter().fold(AttentionOptions::new(), AttentionOptions::mask);
+        self.projections.output(&queries.attention(&keys, &values, &options))
     }
 }
 

@@ -1,16 +1,13 @@
 //! A conformer's sizes and settings, and the `config.json` that transformers keeps them in.
 
-use std::fmt::Display;
-
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tallow_core::{Error, ErrorKind, Result};
 use tallow_io::ModelFiles;
 use tallow_nn::{Activation, Split, SubsamplingOptions, Weights};
 
+use super::fields::Fields;
 use crate::activation::Activation as NamedActivation;
-use crate::json::{self, damaged, unsupported};
+use crate::json::{self, unsupported};
 
 /// The largest of any size. It keeps their products far from overflow.
 const MAX_SIZE: usize = 1 << 20;
@@ -103,7 +100,7 @@ impl ConformerConfig {
     }
 
     /// The encoder's part of a checkpoint's `weights`, which a larger model pushes under a prefix.
-    pub fn encoder_weights(&self, weights: &Weights) -> Weights {
+    pub(crate) fn encoder_weights(&self, weights: &Weights) -> Weights {
         let (prefix, first) = match self.form {
             Form::Fast(_) => ("encoder", "subsampling.layers.0.weight"),
             Form::Phi4(_) => ("model.embed_tokens_extend.audio_embed.encoder", "embed.conv.0.weight"),
@@ -232,42 +229,5 @@ impl ConformerConfig {
             None => return Ok(()),
         };
         Err(Error::new(ErrorKind::InvalidInput, cause))
-    }
-}
-
-/// A JSON object, whose missing and null fields have transformers' defaults.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-pub(super) struct Fields(Map<String, Value>);
-
-impl Fields {
-    pub fn get<T: DeserializeOwned>(&self, name: &str, default: T) -> Result<T> {
-        match self.0.get(name) {
-            None | Some(Value::Null) => Ok(default),
-            Some(value) => T::deserialize(value).map_err(|cause| damaged(name, cause)),
-        }
-    }
-
-    /// Refuses a setting that would make the model compute something else.
-    pub fn expect<T: DeserializeOwned + Copy + Display + PartialEq>(
-        &self,
-        name: &str,
-        supported: T,
-    ) -> Result<()> {
-        match self.get(name, supported)? {
-            found if found == supported => Ok(()),
-            found => Err(unsupported(name, format!("{found} isn't supported, only {supported}"))),
-        }
-    }
-
-    fn activation(&self, name: &str, default: NamedActivation) -> Result<Activation> {
-        Ok(match self.get(name, default)? {
-            NamedActivation::Identity => Activation::Identity,
-            NamedActivation::Gelu => Activation::Gelu,
-            NamedActivation::GeluTanh => Activation::GeluTanh,
-            NamedActivation::Relu => Activation::Relu,
-            NamedActivation::Sigmoid => Activation::Sigmoid,
-            NamedActivation::Silu => Activation::Silu,
-            NamedActivation::Tanh => Activation::Tanh,
-        })
     }
 }

@@ -9,8 +9,9 @@ use tallow_core::{Error, ErrorKind, Group, QType, Result, Tensor, Tree};
 use tallow_io::{ModelFiles, ModelSource};
 use tallow_nn::{Context, Module, Weights, has_sharded_layers};
 
-use super::config::{Fields, Form};
+use super::config::Form;
 use super::convolution::Pointwise;
+use super::fields::Fields;
 use super::{Conformer, ConformerConfig};
 use crate::checkpoint::load_weights;
 use crate::json::{self, damaged, unsupported};

@@ -5,6 +5,7 @@ mod block;
 mod config;
 mod convolution;
 mod ctc;
+mod fields;
 #[cfg(feature = "audio")]
 mod recognizer;
 

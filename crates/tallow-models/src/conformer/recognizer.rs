@@ -7,7 +7,7 @@ use tallow_io::ModelFiles;
 use tallow_nn::{Context, LogMel, Module};
 
 use super::ConformerCtc;
-use super::config::Fields;
+use super::fields::Fields;
 use crate::json::{self, damaged, unsupported};
 use crate::speech::{Heard, Recognizer, Window};
 use crate::{Segment, Tokenizer, TranscriptionOptions, Word, stage};

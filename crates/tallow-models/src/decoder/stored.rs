@@ -1,79 +1,18 @@
-//! A decoder as its files hold it, and the choices made in loading it.
+//! A decoder as its files hold it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tallow_core::{DType, Device, Error, ErrorKind, Group, QType, Result, Tree, Weight};
-use tallow_io::{Gguf, ModelFiles, ModelSource};
+use tallow_core::{DType, Device, Error, ErrorKind, Result, Tree, Weight};
+use tallow_io::{Gguf, ModelFiles};
 use tallow_nn::{Lora, Weights};
 
 use super::family::Family;
-use super::{Decoder, DecoderConfig, gguf};
+use super::options::{Adapter, Matrices};
+use super::{Decoder, DecoderConfig, DecoderOptions, gguf};
 use crate::json::{damaged, unsupported};
 use crate::load_lora;
 
 const HEAD: &str = "lm_head.weight";
-
-/// How [`Decoder::load_with`] loads a model.
-///
-/// ```
-/// # use tallow_core::*;
-/// # use tallow_models::*;
-/// let options = DecoderOptions::new().quantized(QType::Q8_0).adapter("my-adapter");
-/// ```
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct DecoderOptions {
-    matrices: Matrices,
-    adapter: Option<Adapter>,
-    group: Group,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-enum Matrices {
-    #[default]
-    AsStored,
-    Dense(DType),
-    Quantized(QType),
-}
-
-#[derive(Clone, Debug)]
-enum Adapter {
-    Saved(ModelSource),
-    Given(Lora),
-}
-
-impl DecoderOptions {
-    /// The matrices as they are stored, and no adapter.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Converts the matrices, quantized ones too, to `F32`, `F16` or `BF16`.
-    pub fn dtype(self, dtype: DType) -> Self {
-        Self { matrices: Matrices::Dense(dtype), ..self }
-    }
-
-    /// Quantizes the matrices instead, as [`Weights::quantized`] does.
-    pub fn quantized(self, qtype: QType) -> Self {
-        Self { matrices: Matrices::Quantized(qtype), ..self }
-    }
-
-    /// Spreads the matrices over the ranks of `group`. Each reads only its part, and all must then make the same
-    /// calls, from one thread at a time.
-    pub fn sharded(self, group: &Group) -> Self {
-        Self { group: group.clone(), ..self }
-    }
-
-    /// Applies the LoRA adapter that PEFT or [`save_lora`](crate::save_lora) saved in a folder or on the hub.
-    pub fn adapter(self, source: impl Into<ModelSource>) -> Self {
-        Self { adapter: Some(Adapter::Saved(source.into())), ..self }
-    }
-
-    /// Applies `lora` instead, which may be a fresh one to train. All else is frozen.
-    pub fn lora(self, lora: Lora) -> Self {
-        Self { adapter: Some(Adapter::Given(lora)), ..self }
-    }
-}
 
 /// A configuration, and tensors that have the names and shapes that [`Decoder::new`] asks for.
 #[derive(Clone)]

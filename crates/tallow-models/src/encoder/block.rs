@@ -6,6 +6,7 @@ use tallow_nn::{LayerNorm, Linear, Weights};
 use super::config::{EncoderConfig, Family};
 use crate::activation::Activation;
 use crate::named::Named;
+use crate::projections::Projections;
 
 #[derive(Tree, Clone)]
 pub(super) struct Block {
@@ -52,7 +53,7 @@ impl Block {
             is_gated,
             down: Named::load(w, down, |w| Linear::new(inner, hidden, w))?,
             output_norm: Named::load(w, output_norm, norm)?,
-            path: w.path().clone(),
+            path: w.path(),
         })
     }
 
@@ -72,15 +73,7 @@ impl Block {
 #[derive(Tree, Clone)]
 struct SelfAttention {
     #[tree(flatten)]
-    query: Named<Linear>,
-    #[tree(flatten)]
-    key: Named<Linear>,
-    #[tree(flatten)]
-    value: Named<Linear>,
-    #[tree(flatten)]
-    output: Named<Linear>,
-    #[tree(static)]
-    heads: usize,
+    projections: Projections,
     path: LayerPath,
 }
 
@@ -93,19 +86,15 @@ impl SelfAttention {
             Family::MpNet => ["attn.q", "attn.k", "attn.v", "attn.o"],
             Family::DistilBert => ["q_lin", "k_lin", "v_lin", "out_lin"],
         };
-        let hidden = config.hidden_size();
-        let [query, key, value, output] =
-            names.map(|name| Named::load(w, name, |w| Linear::new(hidden, hidden, w)));
-        let heads = config.fields.num_attention_heads;
-        Ok(Self { query: query?, key: key?, value: value?, output: output?, heads, path: w.path().clone() })
+        let (width, heads) = (config.hidden_size(), config.fields.num_attention_heads);
+        Ok(Self {
+            projections: Projections::new(width, heads, names.map(|name| (name, true)), w)?,
+            path: w.path(),
+        })
     }
 
     fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
         let _span = layer_span!("attention", &self.path);
-        let [tokens, hidden] = x.dims();
-        let [query, key, value] = [&self.query, &self.key, &self.value]
-            .map(|linear| linear.forward(x).reshape((1, tokens, self.heads, -1)).transpose(1, 2));
-        let mixed = query.attention(&key, &value, options);
-        self.output.forward(&mixed.transpose(1, 2).reshape([tokens, hidden]))
+        self.projections.attend_unpadded(x, options)
     }
 }

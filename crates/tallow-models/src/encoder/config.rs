@@ -78,7 +78,7 @@ impl EncoderConfig {
     }
 
     /// The encoder's part of a checkpoint's `weights`, which a task's head pushes under a prefix.
-    pub fn encoder_weights(&self, weights: &Weights) -> Weights {
+    pub(crate) fn encoder_weights(&self, weights: &Weights) -> Weights {
         let prefixed = weights.at(match self.family {
             Family::Bert | Family::Jina => "bert",
             Family::DistilBert => "distilbert",

@@ -69,7 +69,7 @@ impl Encoder {
             layers: Named::load(weights, list, blocks)?,
             relative_attention_bias: (config.family == Family::MpNet).then(relative_bias).transpose()?,
             config: config.clone(),
-            path: stack.path().clone(),
+            path: stack.path(),
             own_forward: OwnForward::default(),
         })
     }
@@ -148,7 +148,7 @@ impl Embeddings {
             positions: has_positions.then(positions).transpose()?,
             token_types: (types > 0).then(|| table(types, "token_type_embeddings")).transpose()?,
             norm: LayerNorm::new(config.hidden_size(), config.epsilon(), &w.at("LayerNorm"))?,
-            path: w.path().clone(),
+            path: w.path(),
         })
     }
 

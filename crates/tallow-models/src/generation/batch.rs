@@ -6,8 +6,8 @@ use tallow_core::{DType, Result};
 
 use super::ranks::{on_any_rank, shared_options};
 use super::sequence::{Rules, Sequence, Start};
-use super::{Cancellation, ConstraintCompiler, Finish, Generation, GenerationOptions};
-use crate::{DecoderCache, DecoderRunner, Tokenizer, stage};
+use super::{ConstraintCompiler, Finish, Generation, GenerationOptions};
+use crate::{Cancellation, DecoderCache, DecoderRunner, Tokenizer, stage};
 
 /// The most tokens in one step. It bounds the memory that a long prompt takes, and the wait for a cancellation.
 const STEP_TOKENS: usize = 256;

@@ -18,7 +18,7 @@ use tallow_core::{Error, ErrorKind};
 pub(crate) use batch::{Batch, Listener};
 pub use constraint::Constraint;
 pub(crate) use constraint::ConstraintCompiler;
-pub use options::{Cancellation, GenerationOptions};
+pub use options::GenerationOptions;
 pub use sampler::Sampler;
 pub(crate) use sequence::Start;
 
@@ -67,7 +67,7 @@ pub enum Finish {
     MaxTokens,
     /// The model's context has no room for more.
     ContextFull,
-    /// The callback or a [`Cancellation`] ended it.
+    /// The callback or a [`Cancellation`](crate::Cancellation) ended it.
     Cancelled,
 }
 

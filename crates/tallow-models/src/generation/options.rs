@@ -1,12 +1,9 @@
 //! How to generate.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use tallow_core::Result;
 
 use super::{Constraint, invalid};
-use crate::ChatOptions;
+use crate::{Cancellation, ChatOptions};
 
 /// How a [`LanguageModel`](crate::LanguageModel) picks its tokens and when it stops.
 ///
@@ -126,26 +123,5 @@ impl GenerationOptions {
             return Err(invalid("a stop string is empty"));
         }
         Ok(())
-    }
-}
-
-/// A flag by which any thread can end a generation. Clones share it.
-#[derive(Clone, Debug, Default)]
-pub struct Cancellation(Arc<AtomicBool>);
-
-impl Cancellation {
-    /// A flag that is not yet cancelled.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Ends every generation that has this flag after its current step, and any later one at once.
-    pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether [`cancel`](Self::cancel) was called.
-    pub fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
     }
 }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tallow_core::{Result, Tensor};
+use tallow_core::Result;
 use tallow_io::ModelSource;
 
+use super::labels::{Scoring, best};
 use super::run;
 use crate::checkpoint::Checkpoint;
 use crate::encoder::{ClassificationHead, Forward};
-use crate::{Encoder, EncoderConfig, Tokenizer, stage};
+use crate::{Encoder, EncoderConfig, Label, Tokenizer, stage};
 
 /// Labels texts, as transformers' `text-classification` pipeline does.
 #[derive(Clone)]
@@ -31,16 +32,6 @@ pub struct Classification {
     pub truncated: bool,
 }
 
-/// A label, and how well it fits.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Label {
-    /// The label's name in the model's configuration.
-    pub name: String,
-    /// A probability, or for a regression model its output.
-    pub score: f32,
-}
-
 impl TextClassifier {
     /// Loads a model trained for sequence classification.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
@@ -53,13 +44,8 @@ impl TextClassifier {
         let Checkpoint { encoder, weights, tokenizer } = checkpoint;
         let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
         let (labels, body) = (config.labels(), encoder.clone());
-        let scores: fn(Tensor) -> Tensor = match config.fields.problem_type.as_deref() {
-            Some("regression") => |logits| logits,
-            Some("multi_label_classification") => |logits| logits.sigmoid(),
-            _ if labels.len() == 1 => |logits| logits.sigmoid(),
-            _ => |logits| logits.softmax(-1),
-        };
-        let forward = Forward::new(move |batch| scores(head.forward(&body.forward(batch), batch)));
+        let scoring = Scoring::of(config.fields.problem_type.as_deref(), labels.len());
+        let forward = Forward::new(move |batch| scoring.apply(head.forward(&body.forward(batch), batch)));
         Ok(Self { encoder, forward, tokenizer, labels, max_length })
     }
 
@@ -67,11 +53,9 @@ impl TextClassifier {
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Classification>> {
         let sequences = texts.iter().map(|text| self.tokenizer.encode(text.as_ref(), self.max_length));
         let forward = |batch| self.forward.call(batch);
-        run(&self.encoder, sequences, forward, |tokens, scores| {
-            let label = |(name, &score): (&String, _)| Label { name: name.clone(), score };
-            let mut labels: Vec<_> = self.labels.iter().zip(scores).map(label).collect();
-            labels.sort_by(|a, b| b.score.total_cmp(&a.score));
-            Classification { labels, truncated: tokens.truncated }
+        run(&self.encoder, sequences, forward, |tokens, scores| Classification {
+            labels: best(&self.labels, scores, usize::MAX),
+            truncated: tokens.truncated,
         })
     }
 

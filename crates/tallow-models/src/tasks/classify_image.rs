@@ -8,6 +8,7 @@ use tallow_core::{Compiled, Error, ErrorKind, Result, Tensor, compile};
 use tallow_io::{Image, ModelSource};
 use tallow_nn::{Context, Module};
 
+use super::labels::{Scoring, best};
 use crate::checkpoint::load_weights;
 use crate::json::unsupported;
 use crate::vision::{Architecture, Summary, labels};
@@ -33,14 +34,6 @@ pub struct ImageClassifier {
     processor: ImageProcessor,
     labels: Vec<String>,
     scoring: Scoring,
-}
-
-/// How logits become scores.
-#[derive(Clone, Copy)]
-enum Scoring {
-    Softmax,
-    Sigmoid,
-    Raw,
 }
 
 impl ImageClassifier {
@@ -79,17 +72,13 @@ impl ImageClassifier {
         };
         let model = model.map_err(|error| error.context(files))?;
         let classifier = Self::new(model, processor, labels(&file, classes)?);
-        Ok(match problem_type.as_deref() {
-            Some("regression") => Self { scoring: Scoring::Raw, ..classifier },
-            Some("multi_label_classification") => Self { scoring: Scoring::Sigmoid, ..classifier },
-            _ => classifier,
-        })
+        Ok(Self { scoring: Scoring::of(problem_type.as_deref(), classifier.labels.len()), ..classifier })
     }
 
     /// Serves any model from `[batch, 3, height, width]` to a logit for each label, such as one just trained.
     pub fn new(model: impl Module + 'static, processor: ImageProcessor, labels: Vec<String>) -> Self {
         let forward = compile(move |pixels: Tensor| model.forward(&pixels, &mut Context::inference()));
-        let scoring = if labels.len() == 1 { Scoring::Sigmoid } else { Scoring::Softmax };
+        let scoring = Scoring::of(None, labels.len());
         Self { forward: Arc::new(forward.dynamic_axis("", 0, "batch")), processor, labels, scoring }
     }
 
@@ -99,7 +88,7 @@ impl ImageClassifier {
         for images in images.chunks(BATCH) {
             let pixels: Vec<_> = images.iter().map(|image| self.processor.process(image.borrow())).collect();
             let scores = self.scores(&Tensor::stack(&pixels, 0))?;
-            answers.extend(scores.chunks(self.labels.len()).map(|scores| self.best(scores, top)));
+            answers.extend(scores.chunks(self.labels.len()).map(|scores| best(&self.labels, scores, top)));
         }
         Ok(answers)
     }
@@ -127,18 +116,7 @@ impl ImageClassifier {
             let cause = format!("the model gives logits of shape {shape:?} for {classes} labels");
             return Err(Error::new(ErrorKind::Shape, cause));
         }
-        let scores = match self.scoring {
-            Scoring::Softmax => logits.softmax(-1),
-            Scoring::Sigmoid => logits.sigmoid(),
-            Scoring::Raw => logits,
-        };
-        super::finite_values(&scores)
-    }
-
-    fn best(&self, scores: &[f32], top: usize) -> Vec<Label> {
-        let mut ranked: Vec<_> = self.labels.iter().zip(scores).collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(a.1));
-        ranked.into_iter().take(top).map(|(name, &score)| Label { name: name.clone(), score }).collect()
+        super::finite_values(&self.scoring.apply(logits))
     }
 }
 

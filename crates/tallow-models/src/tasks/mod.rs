@@ -4,6 +4,7 @@ mod classify;
 mod classify_image;
 mod embed;
 mod generate;
+mod labels;
 mod rerank;
 mod tag;
 #[cfg(feature = "audio")]
@@ -11,10 +12,11 @@ mod transcribe;
 
 use tallow_core::{Error, ErrorKind, Result, Tensor};
 
-pub use classify::{Classification, Label, TextClassifier};
+pub use classify::{Classification, TextClassifier};
 pub use classify_image::ImageClassifier;
 pub use embed::{Embedder, TextEmbedding};
 pub use generate::{LanguageModel, Request, Session};
+pub use labels::Label;
 pub use rerank::{Ranked, Reranker};
 pub use tag::{Entity, TaggedText, TaggedToken, TokenClassifier};
 #[cfg(feature = "audio")]

@@ -82,6 +82,7 @@ impl SubsamplingOptions {
     }
 
     /// Names even fresh tensors as transformers' Parakeet does. Stored ones load under either naming.
+    #[doc(hidden)]
     pub fn parakeet_names(self) -> Self {
         Self { names: PARAKEET_NAMES, ..self }
     }

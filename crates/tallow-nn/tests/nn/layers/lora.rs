@@ -57,6 +57,16 @@ fn an_adapter_starts_neutral_trains_alone_and_merges() {
 }
 
 #[test]
+fn the_seed_chooses_an_adapters_first_values() {
+    let first_values = |seed| {
+        let model = Lora::new(2, ["head"]).with_seed(seed).apply(&Weights::random(0), Model::new).unwrap();
+        values(&by_name(&model)["head.lora_A.weight"])
+    };
+    assert_eq!(first_values(1), first_values(1));
+    assert_ne!(first_values(1), first_values(2));
+}
+
+#[test]
 fn an_adapter_that_does_not_fit_is_refused() {
     let refusal = |lora: Lora| lora.apply(&Weights::random(0), Model::new).unwrap_err().message().to_string();
     let holding = |name: &str, shape: [usize; 2]| {

@@ -111,6 +111,15 @@ fn schedules_follow_mlx() {
 }
 
 #[test]
+fn a_new_learning_rate_keeps_the_momentum() {
+    let one = Tensor::new(1.0f32);
+    let (x, mut sgd) = Sgd::new(0.5, &one).momentum(0.5).update(one.clone(), &one);
+    sgd.set_learning_rate(2.0);
+    assert_eq!(sgd.learning_rate().item::<f32>().unwrap(), 2.0);
+    assert_eq!(sgd.update(x, &one).0.item::<f32>().unwrap(), 1.0 - 0.5 - 2.0 * 1.5);
+}
+
+#[test]
 fn bf16_weights_move_by_steps_too_small_for_bf16() {
     let start = Tensor::ones([2], DType::BF16);
     let descend =
