@@ -18,6 +18,7 @@ pub(crate) struct Unreadable {
     pub described: String,
 }
 
+#[doc(hidden)]
 impl From<Unreadable> for Error {
     fn from(tensor: Unreadable) -> Error {
         unsupported(tensor.described)
