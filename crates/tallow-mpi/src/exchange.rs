@@ -3,7 +3,7 @@
 use std::sync::MutexGuard;
 
 use crate::label::Label;
-use crate::post::{Inbox, Kind, MOST_BYTES, Post};
+use crate::post::{Kind, MOST_BYTES, Post};
 use crate::world::State;
 use crate::{Call, Result, World};
 
@@ -99,6 +99,7 @@ impl<'a> Exchange<'a> {
         for start in (0..out.len().max(1)).step_by(MOST_BYTES) {
             // A peer that has greeted us waits for an answer, and will send nothing.
             let letter = self
+                .post()
                 .next_letter(peer, |inbox| inbox.parcels.pop_front().or(inbox.greetings.front().cloned()))?;
             let data = self.checked(&letter, peer)?;
             out[start..][..data.len()].copy_from_slice(data);
@@ -184,7 +185,7 @@ impl<'a> Exchange<'a> {
         let (members, own) = (self.members, self.place);
         let others = members.iter().enumerate().filter(|(place, _)| *place != own);
         others
-            .map(|(place, &peer)| (place, self.next_letter(peer, |inbox| inbox.greetings.pop_front())))
+            .map(|(place, &peer)| (place, self.post().next_letter(peer, |inbox| inbox.greetings.pop_front())))
             .collect()
     }
 
@@ -194,13 +195,6 @@ impl<'a> Exchange<'a> {
             self.others().map(|place| (self.members[place], std::mem::take(&mut incoming[place]))).collect();
         self.world.count_sent(outgoing.iter().map(|(_, data)| data.len()).sum());
         self.post().trade(outgoing, incoming);
-    }
-
-    fn next_letter(&mut self, peer: usize, take: impl Fn(&mut Inbox) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
-        self.post().wait_for(|inboxes| {
-            let inbox = &mut inboxes[peer];
-            take(inbox).map(Ok).or_else(|| inbox.has_ended.then(|| Err(format!("rank {peer} has ended"))))
-        })
     }
 
     /// The data of a letter from `peer`, if its label says what ours does.

@@ -2,7 +2,8 @@
 //!
 //! Every collective opens with a letter from each member to each other one, whose label says what the sender is
 //! doing (`label`). Small data rides in that letter, so checking that the ranks agree costs no extra round. A rank
-//! that waits also takes in whatever else arrives (`post`), and so learns when another has failed or ended.
+//! that waits also takes in whatever else arrives (`post`), and so learns when another has failed or ended, or
+//! is waiting for it in turn (`probe`).
 
 #[cfg(target_os = "linux")]
 mod cores;
@@ -10,6 +11,7 @@ mod exchange;
 mod label;
 mod patience;
 mod post;
+mod probe;
 mod world;
 
 pub use exchange::{Combine, Exchange};

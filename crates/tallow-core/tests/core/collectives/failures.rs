@@ -64,6 +64,32 @@ fn an_error_on_one_rank_reaches_the_others() {
 }
 
 #[test]
+fn ranks_that_wait_for_each_other_get_an_error_but_slow_ones_do_not() {
+    on_ranks(&[3], |world| {
+        let (rank, x) = (world.rank(), Tensor::ones([2], DType::F32));
+        let assert_deadlock = |outcome, cause| {
+            let error = world.agree::<()>(outcome).unwrap_err();
+            assert!(error.message().ends_with(cause), "{error}");
+        };
+        let pair = "the ranks are deadlocked: rank 1 waits for rank 2, which waits for rank 1";
+        assert_deadlock(if rank == 0 { Ok(()) } else { world.recv_like(&x, 3 - rank).eval() }, pair);
+        let ring = "rank 0 waits for rank 1, which waits for rank 2, which waits for rank 0";
+        assert_deadlock(world.recv_like(&x, (rank + 1) % 3).eval(), ring);
+
+        // The slow rank hears that the others wait for it only after it has answered, when it waits for them.
+        let (next, previous) = ((rank + 1) % 3, (rank + 2) % 3);
+        if rank == 2 {
+            std::thread::sleep(std::time::Duration::from_millis(400));
+            world.send(&x, previous).eval().unwrap();
+            world.recv_like(&x, next).eval().unwrap();
+        } else {
+            world.send(&world.recv_like(&x, next), previous).eval().unwrap();
+        }
+        assert_eq!(world.all_sum(&x).to_vec(), Ok(vec![3.0f32; 2]));
+    });
+}
+
+#[test]
 fn a_rank_that_panics_ends_the_job() {
     if let Some(world) = as_rank() {
         assert!(world.rank() != 1, "rank 1 gives up");
