@@ -34,6 +34,8 @@ fn sharded_among(state: &impl Tree) -> Option<Group> {
 
 /// The tensors of `state`, where the first rank gets those that only others keep. Every rank must call it.
 pub(super) fn collect(state: &impl Tree) -> Result<BTreeMap<String, Tensor>> {
+    // If the first rank has failed, what the others sent would wait there, and end up in a later checkpoint.
+    sharded_among(state).unwrap_or_default().all_max(&Tensor::new(true)).eval()?;
     let collected = |((name, tensor), home): ((String, &Tensor), Option<Lodged>)| {
         let moved = match home.filter(|(home, _)| home.rank != 0) {
             Some((home, _)) if home.is_here() => home.group.send(tensor, 0),

@@ -99,6 +99,20 @@ fn a_killed_rank_ends_the_job_and_leaves_a_whole_checkpoint() {
     assert_follows_one_process(folder.path());
 }
 
+#[test]
+fn a_checkpoint_that_could_not_be_written_leaves_nothing_in_later_ones() {
+    if as_rank().is_some() {
+        let blocked = tempdir().unwrap();
+        fs::create_dir(blocked.path().join("curves.svg")).unwrap();
+        assert_fails(run(blocked.path(), STEPS, toy::loss), &["curves.svg"]);
+        return drop(run(env::var_os(FOLDER).unwrap().as_ref(), STEPS, toy::loss).unwrap());
+    }
+    let folder = tempdir().unwrap();
+    let (passed, printed) = job(2, SHARED_MEMORY, folder.path(), STEPS);
+    assert!(passed, "{printed}");
+    assert_follows_one_process(folder.path());
+}
+
 /// Trains the toy model with the optimizer that `make` shards over a group, on the world and alone.
 fn assert_optimizer_follows<O: Optimizer>(
     world: &Group,
