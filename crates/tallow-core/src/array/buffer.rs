@@ -118,10 +118,16 @@ impl Buffer {
         matches!(self.storage, Storage::Arena(_))
     }
 
+    /// Whether the bytes belong to someone else, as those of a mapped file do.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        matches!(self.storage, Storage::Shared(..))
+    }
+
     /// Whether the current step's result may live here. A plan's outputs must stay out of its arena.
     #[inline]
     pub fn may_be_reused(&self) -> bool {
-        !matches!(self.storage, Storage::Shared(..)) && (!self.is_in_arena() || arena::is_admitting())
+        !self.is_shared() && (!self.is_in_arena() || arena::is_admitting())
     }
 
     /// The bytes, unless they belong to someone else.
@@ -147,9 +153,14 @@ impl Buffer {
 
     /// The packed form of the weight matrix that `layout` views, made by `pack` and kept with the buffer.
     ///
-    /// Packing costs more than one small product, so a first use that isn't `large` goes without: a
+    /// Packing costs more than one small product, so a first use that isn't `at_once` goes without: a
     /// program that runs a model once starts sooner.
-    pub fn packed(&self, layout: &Layout, large: bool, pack: impl FnOnce() -> Packed) -> Option<Arc<Packed>> {
+    pub fn packed(
+        &self,
+        layout: &Layout,
+        at_once: bool,
+        pack: impl FnOnce() -> Packed,
+    ) -> Option<Arc<Packed>> {
         let forms = &mut self.packed_forms.get()?.lock().unwrap_or_else(PoisonError::into_inner).floats;
         let index = forms.iter().position(|form| form.layout == *layout).unwrap_or(forms.len());
         if index == MAX_PACKED_FORMS {
@@ -157,7 +168,7 @@ impl Buffer {
         }
         if index == forms.len() {
             forms.push(PackedForm { layout: layout.clone(), packed: None });
-            if !large {
+            if !at_once {
                 return None;
             }
         }

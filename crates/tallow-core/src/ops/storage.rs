@@ -84,9 +84,8 @@ pub fn own_part(view: &Tensor) -> Result<Tensor> {
         return Ok(view.clone());
     }
     let part = view.array()?;
-    let is_mapped = !part.buffer.may_be_reused();
     let own = match part.as_dense::<u8>() {
-        _ if is_mapped => part,
+        _ if part.buffer.is_shared() => part,
         Some(bytes) => Array::build(part.dtype, part.shape(), |copy| copy.copy_from_slice(bytes))?,
         None => dense_copy(part)?,
     };

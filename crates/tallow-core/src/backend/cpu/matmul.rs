@@ -106,9 +106,11 @@ fn matrix(x: &Array, offset: usize) -> Matrix<'_> {
 fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) -> Result<Array> {
     let (first_a, first_b) = (matrix(a, a.layout.offset), matrix(b, b.layout.offset));
     let (m, k, n) = (first_a.rows, first_a.cols, first_b.cols);
+    // Reading a part of a mapped matrix maps the pages of the rest too, and they stay until it is packed.
+    let is_mapped_part = b.buffer.is_shared() && k * n * b.dtype.size() < b.buffer.bytes().len();
     // A single column is summed in another order once it is packed, which would change a later call's bits.
     let packed = (b.layout.rank() == 2 && k > 0 && n > 1 && Deep::new(first_a, first_b).is_none())
-        .then(|| b.buffer.packed(&b.layout, m >= ROWS_THAT_PACK, || Packed::new(first_b)))
+        .then(|| b.buffer.packed(&b.layout, m >= ROWS_THAT_PACK || is_mapped_part, || Packed::new(first_b)))
         .flatten();
     let panels = packed.as_deref().map(Packed::panels);
     let [a_batch, b_batch] = [a, b].map(|x| x.layout.select(0..x.layout.rank() - 2));

@@ -104,10 +104,12 @@ impl Context {
     /// A copy on the device of an array on the host.
     fn upload(&self, x: &Array) -> Result<Array, Stop> {
         let stored = x.clone().viewed(Layout::unbroadcast);
-        let stored = if is_sparse(&stored.layout) { dense_copy(stored)? } else { stored };
-        let (bytes, layout) = cut_out(&stored.layout, x.dtype);
-        let buffer = self.buffer(self.gpu.upload(&stored.buffer.bytes()[bytes.clone()])?, Verdict::default());
-        stored.buffer.release(bytes);
+        // A rank's columns of a mapped matrix would otherwise hold the device's memory for all of it.
+        let is_mapped_part = stored.buffer.is_shared() && stored.count() < span(&stored.layout).len();
+        let sent = if is_mapped_part || is_sparse(&stored.layout) { dense_copy(stored)? } else { stored };
+        let (bytes, layout) = cut_out(&sent.layout, x.dtype);
+        let buffer = self.buffer(self.gpu.upload(&sent.buffer.bytes()[bytes])?, Verdict::default());
+        x.buffer.release(cut_out(&x.layout, x.dtype).0);
         Ok(Array { buffer, layout: layout.broadcast(x.shape()), dtype: x.dtype })
     }
 

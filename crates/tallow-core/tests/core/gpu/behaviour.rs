@@ -1,6 +1,6 @@
 //! What a GPU does beside computing the right values. Each check starts the device anew, so that it can count.
 
-use tallow::internal::{adopt_gpu, gpu_report};
+use tallow::internal::{SharedBytes, adopt_gpu, gpu_report, tensor_from_shared};
 use tallow::{
     AttentionOptions, DType, Device, Dim, ErrorKind, Key, QTensor, QType, Tensor, Tree, compile, eval,
 };
@@ -14,11 +14,12 @@ use crate::support::{counting, values};
 pub fn check_all(api: Api, driver: &str) {
     let Some(_) = or_skip(driver, api.gpu(0)) else { return };
     let start = |restrict: fn(&mut Limits)| adopt_gpu(api.restricted(0, restrict).unwrap());
-    let ordinary: [fn(); 7] = [
+    let ordinary: [fn(); 8] = [
         a_steady_loop_stays_on_the_device_and_only_a_read_waits,
         a_chain_and_an_epilogue_are_one_launch_each,
         a_cache_is_updated_in_place_unless_it_is_shared,
         masks_and_random_numbers_are_made_where_they_are_read,
+        only_its_own_columns_of_a_mapped_matrix_are_sent,
         a_bad_index_fails_the_reads_that_depend_on_it,
         inputs_on_two_devices_are_refused,
         threads_share_a_device,
@@ -118,6 +119,23 @@ fn masks_and_random_numbers_are_made_where_they_are_read() {
     let x = on_gpu(0, &[200, 200]);
     assert!(counted(|| dropped(std::slice::from_ref(&x)).eval().unwrap()).uploaded_bytes < 4000);
     as_on_cpu(&[&x], 0.0, dropped);
+}
+
+fn only_its_own_columns_of_a_mapped_matrix_are_sent() {
+    struct Mapped(Vec<f32>);
+
+    impl SharedBytes for Mapped {
+        fn bytes(&self) -> &[u8] {
+            bytemuck::cast_slice(&self.0)
+        }
+    }
+
+    let file = std::sync::Arc::new(Mapped(counting(&[8, 6]).to_vec().unwrap()));
+    let columns = tensor_from_shared(file, 0..8 * 6 * 4, DType::F32, &[8, 6]).unwrap().narrow(1, 2, 4);
+    columns.eval().unwrap();
+    let moved = columns.to_device(tested());
+    assert_eq!(counted(|| moved.eval().unwrap()).uploaded_bytes, 8 * 4 * 4);
+    assert_eq!(values(&(moved * 2)), values(&(columns * 2)));
 }
 
 fn a_bad_index_fails_the_reads_that_depend_on_it() {

@@ -99,13 +99,13 @@ fn ranks_draw_the_same_tokens_and_stop_together() {
 #[test]
 fn each_rank_holds_about_its_share_of_smollm2() {
     const WHOLE_BYTES: f64 = 269e6;
-    let resident_bytes = || {
+    let bytes = |field: &str| {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
             * 1024.0
     };
     on_ranks(&[4], |world| {
-        let before = resident_bytes();
+        let before = bytes("VmRSS:");
         let decoder = Decoder::load_with(SMOLLM2, &DecoderOptions::new().sharded(world)).unwrap();
         let held = 2.0 * decoder.element_count().unwrap() as f64 / WHOLE_BYTES;
         assert!((0.2..0.28).contains(&held), "this rank holds {held} of the weights");
@@ -114,7 +114,7 @@ fn each_rank_holds_about_its_share_of_smollm2() {
             drop(runner.feed(vec![runner.new_cache(DType::F32)], &[&[5]]).unwrap());
         }
         // The plan and the program's own pages count too.
-        let resident = (resident_bytes() - before) / WHOLE_BYTES;
-        assert!(resident < 0.4, "this rank has {resident} of the weights' size in memory");
+        let peak = (bytes("VmHWM:") - before) / WHOLE_BYTES;
+        assert!(peak < 0.4, "this rank has had {peak} of the weights' size in memory");
     });
 }
