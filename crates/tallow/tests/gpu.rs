@@ -2,6 +2,10 @@
 
 #![cfg(any(feature = "wgpu", feature = "cuda"))]
 
+#[cfg(feature = "mpi")]
+#[allow(dead_code, reason = "the tests of tallow-core use the rest")]
+#[path = "../../tallow-core/tests/core/support/ranks.rs"]
+mod ranks;
 #[path = "../../tallow-gpu/tests/support/skipping.rs"]
 mod skipping;
 
@@ -122,6 +126,16 @@ macro_rules! models_on {
             #[test]
             fn a_network_trains() {
                 agrees_with_the_reference(stringify!($driver), $device, training, 1e-4);
+            }
+
+            #[test]
+            #[cfg(feature = "mpi")]
+            fn a_network_trains_on_two_ranks() {
+                let Some(()) = or_skip(stringify!($driver), $device.check()) else { return };
+                ranks::on_ranks(&[2], |world| {
+                    agrees_with_the_reference(stringify!($driver), $device, training, 1e-4);
+                    assert!(world.bytes_sent() > 0);
+                });
             }
         }
     };

@@ -18,6 +18,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::output::note;
+use crate::ranks;
 use profile::Profile;
 use trace::Trace;
 
@@ -70,7 +71,8 @@ impl Recording {
     pub fn finish(&self) -> Result<()> {
         let Sinks { profile, trace } = std::mem::take(&mut *self.sinks());
         profile.into_iter().for_each(note);
-        trace.map_or(Ok(()), Trace::finish)
+        // Ranks would replace each other's file.
+        trace.filter(|_| !ranks::is_silent()).map_or(Ok(()), Trace::finish)
     }
 
     fn sinks(&self) -> MutexGuard<'_, Sinks> {

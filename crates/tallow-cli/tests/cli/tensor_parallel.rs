@@ -38,6 +38,20 @@ fn two_to_four_ranks_print_one_process_tokens_once() {
 }
 
 #[test]
+fn every_device_that_is_listed_gives_one_process_perplexity() {
+    let (shell, model) = (Shell::new(), seeded("chat").display().to_string());
+    shell.write("text", "the red fox and a cat nap. ".repeat(8));
+    let arguments = ["perplexity", "--model", &model, "--context", "16", "--chunks", "2", "text"];
+    let value = |printed: Printed| printed.stdout.trim().parse::<f64>().unwrap();
+    let alone = value(shell.tallow(&arguments).succeeds());
+    for device in tallow::devices().iter().map(|info| info.device.to_string()) {
+        let together = printed(job(&shell, 2, SHARED_MEMORY, &arguments).args(["--device", &device]), 0);
+        assert_eq!(together.stderr.matches("tokens scored").count(), 1, "{}", together.stderr);
+        assert!((value(together) / alone - 1.0).abs() < 1e-5, "on {device}");
+    }
+}
+
+#[test]
 fn the_first_rank_reads_the_input_and_reports_mistakes() {
     let (shell, model) = (Shell::new(), seeded("chat").display().to_string());
     shell.write("lines", "the red fox\n/clear\na dog\nand a cat\n");

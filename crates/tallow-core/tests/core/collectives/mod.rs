@@ -93,6 +93,32 @@ fn check_values(group: &Group) {
     assert_eq!(ranks.to_vec::<i64>(), Tensor::arange(rows).to_vec());
 }
 
+/// Tensors on a GPU go through the host and come back, plain and compiled, and so does an error that it finds.
+#[cfg(all(feature = "mpi", any(feature = "wgpu", feature = "cuda")))]
+pub fn check_on_gpu(device: Device) {
+    use tallow::{compile, grad};
+
+    on_ranks(&[2], |world| {
+        let all = inputs(world, 0, &[4, 3], DType::F32);
+        let own = all.get(0, world.rank()).to_device(device);
+        for (name, collective, expected) in CASES {
+            let both =
+                |x: Tensor| (collective(world, &x), grad(|x| collective(world, x).square().sum(..), &x));
+            for (result, gradient) in [both(own.clone()), compile(both).call(own.clone()).unwrap()] {
+                assert_eq!([result.device(), gradient.device()], [device; 2], "{name}");
+                assert_own(world, name, &result, &expected(&all));
+                assert_own(world, name, &gradient, &grad(|all| expected(all).square().sum(..), &all));
+            }
+        }
+        let ids = Tensor::new([9 * world.rank() as i64]).to_device(device) * 2;
+        let sum = |ids: Tensor| world.all_sum(&own.take(&ids, 0));
+        for outcome in [sum(ids.clone()).eval(), compile(sum).call(ids).and_then(|sum| sum.eval())] {
+            assert!(outcome.unwrap_err().message().contains("take: index 18 is out of range"));
+        }
+        assert_eq!(world.agree(Ok(())), Ok(()));
+    });
+}
+
 #[test]
 fn without_a_launcher_the_world_is_one_process() {
     let world = Group::world().unwrap();

@@ -61,10 +61,15 @@ fn run(device: Device, is_rehearsal: bool, checks: &[fn()]) {
     TRIAL.set(before);
 }
 
+fn first_device(api: Api) -> Option<Device> {
+    let (driver, device) =
+        if api == Api::Cuda { ("cuda", Device::cuda(0)) } else { ("wgpu", Device::gpu(0)) };
+    or_skip(driver, device.check().map(|()| device))
+}
+
 /// Runs the checks if the driver has a device, and fails if it left more to the CPU than it should.
 fn run_on(api: Api, checks: &[fn()]) {
-    let device = if api == Api::Cuda { Device::cuda(0) } else { Device::gpu(0) };
-    let Some(()) = or_skip(if api == Api::Cuda { "cuda" } else { "wgpu" }, device.check()) else { return };
+    let Some(device) = first_device(api) else { return };
     run(device, false, checks);
     let limits = api.gpu(0).unwrap().limits();
     let is_expected = |lack: &String| match lack.as_str() {
@@ -104,6 +109,12 @@ macro_rules! suite_on {
             #[test]
             fn it_behaves_as_documented() {
                 behaviour::check_all($api, stringify!($driver));
+            }
+
+            #[test]
+            #[cfg(feature = "mpi")]
+            fn collectives_take_its_tensors() {
+                first_device($api).into_iter().for_each(crate::collectives::check_on_gpu);
             }
 
             #[test]
