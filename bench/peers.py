@@ -320,8 +320,10 @@ def torch_language(group: str, peer: str) -> None:
         if extra := cache.get_seq_length() - depth:
             cache.crop(-extra)
         for _ in range(steps):
-            model(torch.full((1, tokens), 100), past_key_values=cache, logits_to_keep=1)
+            model(torch.full((1, tokens), 100), cache=cache, logits_to_keep=1)
             wait()
+        if cache.get_seq_length() != depth + steps * tokens:
+            sys.exit("this version of transformers ignores the argument `cache`")
 
     for path in sorted(Path(os.environ["GGUF_FOLDER"]).glob("*-q*.gguf")):
         model = transformers.AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name)
