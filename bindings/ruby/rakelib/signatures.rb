@@ -7,7 +7,7 @@ module Signatures
   PATH = File.expand_path("../sig/tallow/ops.rbs", __dir__)
 
   # As lib/tallow/tensor.rb says, Enumerable keeps these for calls with a block.
-  ENUMERABLE = %w[sum max min sort select partition].freeze
+  ENUMERABLE = %w[sum max min sort select partition chunk].freeze
 
   class << self
     def text

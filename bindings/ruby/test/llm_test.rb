@@ -38,7 +38,7 @@ class LLMTest < TallowTest
   end
 
   def test_a_pattern_is_a_regexp_or_a_string
-    [/\d{3}-[a-c]{2}/, /\A\h{4}\z/, /^(yes|no)$/i, "[xyz]{5}"].each do |regex|
+    [/\d{3}-[a-c]{2}/, /\A\h{4}\z/, /^(yes|no)$/i, /\e\H\Z/, "[xyz]{5}"].each do |regex|
       assert_match(/\A#{regex}\z/, llm.generate("The", regex:))
     end
     assert_match(/\A\d\d\z/, llm.generate("The", constraint: Tallow::Constraint.regex(/\d\d/)))

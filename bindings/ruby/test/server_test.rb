@@ -12,17 +12,18 @@ class ServerTest < TallowTest
   LIB = File.expand_path("../lib", __dir__)
 
   def test_a_block_may_raise_throw_or_return_and_then_works
-    TRANSFORMS.each do |name|
+    # Large tensors are transformed on another thread.
+    TRANSFORMS.product([counting(2), counting(2, 20_000)]) do |name, input|
       leaving = nil
       function = Tallow.send(name) { |x| leaving ? leaving.call : (x * x).sum }
       leaving = -> { raise KeyError, "mine" }
-      assert_fails(KeyError, "mine") { function.call(counting(2)) }
+      assert_fails(KeyError, "mine") { function.call(input) }
       leaving = -> { throw :out, 7 }
-      assert_equal 7, catch(:out) { function.call(counting(2)) }
-      assert_equal :left, returning_from(name)
-      assert_raises(LocalJumpError) { Tallow.send(name) { break }.call(counting(2)) }
+      assert_equal 7, catch(:out) { function.call(input) }
+      assert_equal :left, returning_from(name, input)
+      assert_raises(LocalJumpError) { Tallow.send(name) { break }.call(input) }
       leaving = nil
-      refute_nil function.call(counting(2))
+      refute_nil function.call(input)
     end
     assert_equal [0, 2], Tallow.compile(Tallow.grad { |x| (x * x).sum }).call(counting(2)).to_a
   end
@@ -71,6 +72,40 @@ class ServerTest < TallowTest
       spawn("sleep 0.1; kill -INT \#{Process.pid}")
       begin; endless.call; rescue Interrupt; print "interrupt "; end
       print Tallow::Tensor.ones(3).sum.item
+    RUBY
+  end
+
+  def test_timeout_ends_the_wait_for_a_graph_so_large_that_it_computes_itself
+    assert_equal "3", in_new_ruby(<<~RUBY, "TALLOW_THREADS" => "1")
+      endless = Tallow::Tensor.rand(1, 2**22).broadcast_to(2**22, 2**22).sum
+      works = [-> { Tallow::NN::LSTM.new(1, 1).call(endless.broadcast_to(1, 900, 1)) },
+               -> { Tallow::Tensor.stack(Array.new(5000) { endless + _1 }) },
+               -> { Tallow.grad { |x| 3000.times.inject(x) { |y, _| y.sin } }.call(endless) }]
+      print(works.count { |work| Timeout.timeout(0.5, IOError) { work.call.eval } rescue IOError === $! })
+    RUBY
+  end
+
+  def test_the_work_of_an_enumerator_that_is_dropped_ends
+    assert_equal "true", in_new_ruby(<<~RUBY)
+      llm = Tallow::LLM.from_pretrained(#{seeded("chat").inspect})
+      10.times do
+        llm.to_enum(:generate, "The quick").next
+        Enumerator.new { |out| Tallow.compile { out << _1 }.call(Tallow::Tensor.ones(1)) }.next
+      end
+      # The collector may take a stale pointer for a live one, so a few can stay.
+      helpers = -> { Dir["/proc/self/task/*/comm"].count { (File.read(_1) rescue "") == "tallow-ruby\\n" } }
+      print Timeout.timeout(60) { (GC.start || sleep(0.01) while helpers.call > 4).nil? }
+    RUBY
+  end
+
+  def test_a_child_that_is_forked_inside_a_block_leaves_the_call_to_its_parent
+    assert_equal "refused aaa", in_new_ruby(<<~RUBY)
+      llm = Tallow::LLM.from_pretrained(#{seeded("chat").inspect})
+      begin
+        print llm.generate("The quick", max_tokens: 1) { (child = fork) && Process.wait(child) }
+      rescue Tallow::UnsupportedError
+        print "refused "
+      end
     RUBY
   end
 
@@ -133,6 +168,7 @@ class ServerTest < TallowTest
       work = lambda do
         x = Tallow::Tensor.new([[1e300, -1e-300]] * 70, :f64)
         [x.to_a, Tallow.vmap { |row| GC.compact && row.sum }.call(x).to_a, step.call(model, x.sign).weight.to_a,
+         Tallow.grad { |it| GC.compact && it.sum }.call(Tallow::Tensor.ones(40_000))[0].item,
          embedder.embed(%w[a cat]).map(&:length), embedder.tokenizer.tokenize("a cat"),
          llm.generate("The quick", max_tokens: 2) { GC.compact }]
       end
@@ -147,7 +183,7 @@ class ServerTest < TallowTest
   private
 
   def small_llm = pretrained(Tallow::LLM, seeded("chat"))
-  def returning_from(transform) = Tallow.send(transform) { return :left }.call(counting(2))
+  def returning_from(transform, input) = Tallow.send(transform) { return :left }.call(input)
 
   def in_new_ruby(source, environment = {})
     output, status = Open3.capture2e(environment, RbConfig.ruby, "-I", LIB, "-rtallow", "-rtimeout", "-e", source)

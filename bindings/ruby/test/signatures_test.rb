@@ -23,7 +23,8 @@ class SignaturesTest < TallowTest
   end
 
   def test_every_public_class_and_every_method_of_a_tensor_has_one
-    classes = [Tallow, NN, Tallow::Optim].flat_map { |owner| owner.constants.map { owner.const_get(_1) } }.grep(Module)
+    owners = [Tallow, NN, Tallow::Optim, Candle]
+    classes = owners.flat_map { |owner| owner.constants.map { owner.const_get(_1) } }.grep(Module)
     assert_empty classes - declarations.keys
     [Tensor, Candle::Tensor].each do |owner|
       assert_empty owner.public_instance_methods(false) - declarations[owner].map(&:first) - %i[to_s inspect _dump]

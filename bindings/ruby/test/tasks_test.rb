@@ -72,6 +72,7 @@ class TasksTest < TallowTest
       assert_equal labels.max_by { _1[:score] }[:label], best[:label]
     end
     assert_fails(Tallow::Error, "tasks_test.rb") { classifier.classify(__FILE__) }
+    [nil, File.binread(path)].each { |image| assert_fails(TypeError, "StringIO") { classifier.classify(image) } }
   end
 
   def test_transcribe
@@ -100,6 +101,7 @@ class TasksTest < TallowTest
 
   def test_a_model_that_is_not_there_or_is_for_another_task_is_refused
     assert_fails(Tallow::NotFoundError, "absent") { Tallow::Embedder.from_pretrained("./absent") }
+    assert_fails(ArgumentError, "unknown keyword: :dtype") { Tallow::Embedder.from_pretrained(dtype: :f16) }
     assert_fails(Tallow::UnsupportedError, "TokenClassification") { Tallow::NER.from_pretrained(seeded("bert")) }
     assert_raises(Tallow::Error) { Tallow::Embedder.from_pretrained(seeded("bert"), device: "cuda:999") }
   end

@@ -28,13 +28,13 @@ class TensorTest < TallowTest
     [[[1, 2], [3]], [1, [2]], [[1], 2], [].tap { _1 << _1 }].each do |data|
       assert_raises(Tallow::ShapeError) { tensor(data) }
     end
-    [nil, "12", [nil], ["1"], { a: 1 }].each { |data| assert_raises(TypeError) { tensor(data) } }
+    [nil, "12", [nil], ["1"], [1i], { a: 1 }].each { |data| assert_raises(TypeError) { tensor(data) } }
     [256, -1, Float::NAN, 2**200].each { |number| assert_raises(Tallow::DTypeError) { tensor([number], :u8) } }
     assert_fails(ArgumentError, "f33") { tensor([1], :f33) }
     assert_fails(ArgumentError, "isn't a device") { tensor([1], device: "tpu") }
     assert_raises(Tallow::Error) { tensor([1], device: "cuda:999") }
     assert_raises(Tallow::ShapeError) { Tensor.zeros(-1) }
-    assert_raises(Tallow::OutOfMemoryError) { Tensor.zeros(2**25, 2**25).to_a }
+    [[2**25, 2**25], [2**40, 0]].each { |shape| assert_raises(Tallow::OutOfMemoryError) { Tensor.zeros(shape).to_a } }
   end
 
   def test_constructors
@@ -78,6 +78,10 @@ class TensorTest < TallowTest
                  [bytes + 1, 1 + bytes, 0.5 * bytes, 1 / bytes, 2.5 * bytes.cast(:f16)].map(&:dtype)
     assert_equal [0.1], (0.1 * tensor([1], :f64)).to_a
     assert_raises(TypeError) { bytes * "1" }
+    one = tensor([1], :u64)
+    assert_equal [[(2**63) + 1]] * 2, [one + (2**63), (2**63) + one].map(&:to_a)
+    assert_equal [[2.0**63], [-(2.0**64)]], [one.cast(:f32) * (2**63), one.cast(:f32) * -(2**64)].map(&:to_a)
+    assert_raises(Tallow::DTypeError) { bytes + (2**63) }
   end
 
   def test_equality_is_of_whole_tensors
@@ -124,6 +128,7 @@ class TensorTest < TallowTest
     x = counting(4)
     assert_equal [[0, 1], 4, 14, [2, 3]], [x.first(2), x.each.size, x.sum { _1 * _1 }, x.select { _1 > 1 }]
     assert_equal [[0, 1], [5]], [x.take(2), tensor(5).each.to_a]
+    assert_equal [[[0, 1], [2, 3]]] * 2, [x.chunk { _1 > 1 }.map(&:last), x.chunk(2).map(&:to_a)]
   end
 
   def test_it_prints_readably

@@ -123,6 +123,8 @@ class TrainingTest < TallowTest
     assert_fails(Tallow::NotFoundError, "`bias`") { NN::Linear.new(1, 1).load_weights(weight: tensor([[1]])) }
     assert_fails(Tallow::ShapeError, "[1, 1]") { NN::Linear.new(1, 1).load_weights(weight: tensor([1])) }
     assert_raises(Tallow::ShapeError) { NN::Linear.new(3, 1).call(counting(2)) }
+    assert_raises(TypeError) { NN::Embedding.new(3, 1).call([1.5]) }
+    assert_fails(ArgumentError, ":same") { NN::Conv1d.new(1, 1, 1, padding: "full") }
     assert_raises(ArgumentError) { NN::Sequential.new(:rleu) }
   end
 

@@ -16,6 +16,12 @@ class TransformsTest < TallowTest
     assert_equal({ pair: Pair.new(tensor(60), 2), "list" => [tensor(18), nil, nil] }, gradient)
   end
 
+  def test_a_record_of_any_kind_that_this_ruby_has_is_a_tree
+    [Struct.new(:weight, keyword_init: true), *([Data.define(:weight)] if RUBY_VERSION >= "3.2")].each do |record|
+      assert_equal record.new(weight: tensor(6)), Tallow.grad { _1.weight.square }.call(record.new(weight: tensor(3)))
+    end
+  end
+
   def test_value_and_grad_passes_the_rest_through_and_picks_arguments
     function = Tallow.value_and_grad(argnums: [0, 2]) { |a, b, c| [a * b * c, { note: "kept", seen: a.item }] }
     (loss, extra), gradients = function.call(tensor(2), tensor(3), tensor(5))
@@ -52,6 +58,25 @@ class TransformsTest < TallowTest
     results = calls.map { |x, scale| function.call({ x: x }, scale).then { [_1[:sum].item, _1[:rank]] } }
     assert_equal [[[6, 1], [12, 1], [12, 2], [9, 1], [6, 1]], 3], [results, function.trace_count]
     assert_includes function.plan({ x: counting(3) }, 2), "peak memory"
+  end
+
+  def test_keywords_reach_the_block_as_keywords
+    x = counting(2)
+    scaled = ->(it, by:) { (it * by).sum }
+    assert_equal [3, 3], Tallow.grad(scaled).call(x, by: 3).to_a
+    assert_equal [0, 1], Tallow.vmap(scaled).call(x, by: x).to_a
+    %i[checkpoint compile].each { |name| assert_equal 3, Tallow.send(name, scaled).freeze.call(x, by: 3).item }
+    assert_equal 4, Tallow.export(scaled).call(x, by: tensor(3)).call(x, by: tensor(4)).item
+    assert_equal({ w: tensor([1, 1]) }, Tallow.grad { |it| it[:w].sum }.call(w: x))
+    either = Tallow.compile { |*all, **keywords| [all.length, keywords.length] }
+    assert_equal [[1, 0], [0, 1]], [either.call({ w: x }), either.call(w: x)]
+  end
+
+  def test_large_tensors_give_the_same_derivatives
+    x = counting(2, 20_000) / 40_000
+    assert_close x.cos, Tallow.vmap(Tallow.grad(Tallow.checkpoint { |row| row.sin.sum })).call(x)
+    assert_close x.cos * x, Tallow.jvp(&:sin).call(x, x).last
+    assert_close x.cos * x, Tallow.vjp(&:sin).call(x).last.call(x)
   end
 
   def test_compile_leaves_its_arguments_as_they_were

@@ -20,7 +20,11 @@ module Candle
     def identify(model_id, device)
       @model_id = model_id.to_s
       @device = Device.from(device)
+      @remembered = {}
     end
+
+    # Not in an instance variable of its own, since a model that threads share is often frozen.
+    def remember(name) = @remembered.fetch(name) { @remembered[name] = yield }
 
     def details = { device: device }
   end

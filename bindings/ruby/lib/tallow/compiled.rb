@@ -11,9 +11,6 @@ module Tallow
     MAX_VARIANTS = 32
     private_constant :Variant, :MAX_VARIANTS
 
-    # How many times the block has run.
-    attr_reader :trace_count
-
     # +dynamic_axes+ names axes that may have any size: <tt>{ batch: 0 }</tt> for every tensor, or an array with
     # such a hash, or nil, for each argument.
     def initialize(function, dynamic_axes)
@@ -24,11 +21,14 @@ module Tallow
       @function = function
       @dynamic_axes = dynamic_axes
       @variants = {}
-      @trace_count = 0
+      @counts = { traces: 0 }
     end
 
-    def call(*arguments)
-      with_variant(arguments) do |variant, inputs, tracer|
+    # How many times the block has run.
+    def trace_count = @counts[:traces]
+
+    def call(*arguments, **keywords)
+      with_variant(arguments, keywords) do |variant, inputs, tracer|
         outputs, form = Native.call_compiled(variant.function, inputs, tracer)
         Tree.unflatten(variant.forms[form], outputs)
       end
@@ -38,15 +38,16 @@ module Tallow
     def to_proc = method(:call).to_proc
 
     # The steps that a call would run, as text.
-    def plan(*arguments)
-      with_variant(arguments) { |variant, inputs, tracer| Native.plan(variant.function, inputs, tracer) }
+    def plan(*arguments, **keywords)
+      with_variant(arguments, keywords) { |variant, inputs, tracer| Native.plan(variant.function, inputs, tracer) }
     end
 
     # The block as a Graph for arguments like these, with what it captures as its weights.
-    def export(*arguments)
+    def export(*arguments, **keywords)
+      function, arguments = Trace.positional(@function, arguments, keywords)
       inputs, outline = Tree.flatten(arguments)
       names = Graph.inputs_of(arguments).keys
-      tracer = ->(tracers) { Graph.ports_of(trace(outline, tracers.values_at(*names)), "output") }
+      tracer = ->(tracers) { Graph.ports_of(trace(function, outline, tracers.values_at(*names)), "output") }
       Graph.new(Native.export(names.zip(inputs).to_h, named_axes(arguments, names), tracer))
     end
 
@@ -54,25 +55,28 @@ module Tallow
 
     private
 
-    def with_variant(arguments)
+    def with_variant(arguments, keywords)
+      function, arguments = Trace.positional(@function, arguments, keywords)
       inputs, outline = Tree.flatten(arguments)
-      variant = @variants[outline] || add_variant(outline, named_axes(arguments, inputs.each_index.map(&:to_s)))
+      variant = variant_for([outline, keywords.empty?]) { named_axes(arguments, inputs.each_index.map(&:to_s)) }
       tracer = lambda do |tracers|
-        outputs, form = Tree.flatten(trace(outline, tracers))
+        outputs, form = Tree.flatten(trace(function, outline, tracers))
         variant.forms << form if variant.forms.none? { |known| known.eql?(form) }
         [outputs, variant.forms.index { |known| known.eql?(form) }]
       end
       yield variant, inputs, tracer
     end
 
-    def add_variant(outline, named_axes)
-      @variants.shift if @variants.length >= MAX_VARIANTS
-      @variants[outline] = Variant.new(Native.compile(named_axes), [])
+    def variant_for(key)
+      @variants.fetch(key) do
+        @variants.shift if @variants.length >= MAX_VARIANTS
+        @variants[key] = Variant.new(Native.compile(yield), [])
+      end
     end
 
-    def trace(outline, tracers)
-      @trace_count += 1
-      @function.call(*Tree.unflatten(outline, tracers))
+    def trace(function, outline, tracers)
+      @counts[:traces] += 1
+      function.call(*Tree.unflatten(outline, tracers))
     end
 
     # Each tensor's name, with each of its dynamic axes and the name of that.

@@ -5,14 +5,14 @@ module Tallow
   class Task
     class << self
       # +model+ is a hub id, a folder or a file.
-      def from_pretrained(model = self::DEFAULT_MODEL, device: nil, **options) = new(model, device, **options)
+      def from_pretrained(model = self::DEFAULT_MODEL, device: nil, **options) = new(model, device:, **options)
 
       private :new
     end
 
     attr_reader :model_id, :device
 
-    def initialize(model, device)
+    def initialize(model, device:)
       @model_id = model.to_s.dup.freeze
       @device = Tensor.new(0, device: device).device
     end
@@ -26,7 +26,12 @@ module Tallow
     def one_or_many(input) = input.is_a?(Array) ? yield(input) : yield([input]).first
 
     # A path, or the content of an IO, as the extension takes a file.
-    def file(input) = input.respond_to?(:read) && !path?(input) ? [nil, input.read] : [input, nil]
+    def file(input)
+      return [nil, input.read] if input.respond_to?(:read) && !path?(input)
+      return [input, nil] if input.is_a?(String) ? !input.b.include?("\0") : input.respond_to?(:to_path)
+
+      raise TypeError, "expected a path or an IO, such as a StringIO of a file's content, not this #{input.class}"
+    end
 
     def path?(input) = defined?(Pathname) && input.is_a?(Pathname)
     def scored(labels) = labels.map { |label, score| { label:, score: } }

@@ -16,7 +16,7 @@ module Tallow
     }.each { |name, op| alias_method name, op }
 
     # Enumerable has these names too, and keeps them for calls with a block.
-    %i[sum max min sort select partition].each do |name|
+    %i[sum max min sort select partition chunk].each do |name|
       op = instance_method(name)
       remove_method name
       define_method(name) do |*arguments, **options, &block|

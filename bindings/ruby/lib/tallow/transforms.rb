@@ -9,14 +9,13 @@ module Tallow
     # The gradient of the block's loss by its first argument, or by those that +argnums+ lists.
     def grad(function = nil, argnums: 0, &block)
       both = value_and_grad(function, argnums: argnums, &block)
-      ->(*arguments) { both.call(*arguments).last }
+      ->(*arguments, **keywords) { both.call(*arguments, **keywords).last }
     end
 
     # What the block returns, and the gradient. The loss is its first tensor, so it may return more.
     def value_and_grad(function = nil, argnums: 0, &block)
-      function = callable(function, block)
-      lambda do |*arguments|
-        trace = Trace.by(argnums, function, arguments)
+      transform(function, block) do |called, arguments|
+        trace = Trace.by(argnums, called, arguments)
         outputs, gradients = Native.value_and_grad(trace.inputs, trace.to_proc)
         [trace.output(outputs), trace.input(gradients)]
       end
@@ -37,9 +36,8 @@ module Tallow
 
     # The block's result, and a callable from cotangents of that to cotangents of the arguments.
     def vjp(function = nil, &block)
-      function = callable(function, block)
-      lambda do |*arguments|
-        trace = Trace.by(arguments.length == 1 ? 0 : [*0...arguments.length], function, arguments)
+      transform(function, block) do |called, arguments|
+        trace = Trace.by(arguments.length == 1 ? 0 : [*0...arguments.length], called, arguments)
         outputs, pullback = Native.vjp(trace.inputs, trace.to_proc)
         result = trace.output(outputs)
         [result, ->(given) { trace.input(Native.pull_back(pullback, outputs, Trace.derivatives(result, given))) }]
@@ -49,15 +47,15 @@ module Tallow
     # The block, which takes one example, over a batch. Axes are an integer, nil for no axis, or an array or hash of
     # those for the parts of a tree. The arguments together are one array.
     def vmap(function = nil, in_axes: 0, out_axes: 0, &block)
-      function = callable(function, block)
-      ->(*arguments) { Trace.new(arguments) { |examples| function.call(*examples) }.batch(in_axes, out_axes) }
+      transform(function, block) do |called, arguments|
+        Trace.new(arguments) { |examples| called.call(*examples) }.batch(in_axes, out_axes)
+      end
     end
 
     # For each tensor that the block returns, the derivatives of its elements by those of the argument.
     def jacobian(function = nil, argnums: 0, &block)
-      function = callable(function, block)
-      lambda do |*arguments|
-        trace = Trace.by(argnums, function, arguments)
+      transform(function, block) do |called, arguments|
+        trace = Trace.by(argnums, called, arguments)
         trace.output(Native.jacobian(trace.inputs, trace.to_proc).map { |rows| trace.input(rows) })
       end
     end
@@ -66,9 +64,8 @@ module Tallow
 
     # The block, with its intermediate values computed again in the backward pass instead of kept.
     def checkpoint(function = nil, &block)
-      function = callable(function, block)
-      lambda do |*arguments|
-        trace = Trace.new(arguments) { |tracers| function.call(*tracers) }
+      transform(function, block) do |called, arguments|
+        trace = Trace.new(arguments) { |tracers| called.call(*tracers) }
         trace.output(Native.checkpoint(trace.inputs, trace.to_proc))
       end
     end
@@ -83,6 +80,11 @@ module Tallow
     def import(path) = Graph.new(Native.load_graph(path))
 
     private
+
+    def transform(function, block)
+      function = callable(function, block)
+      ->(*arguments, **keywords) { yield(*Trace.positional(function, arguments, keywords)) }
+    end
 
     def callable(function, block)
       raise ArgumentError, "a transform takes either a block or a callable" unless function.nil? ^ block.nil?
@@ -106,6 +108,13 @@ module Tallow
         traced = places.zip(argnums.is_a?(Array) ? tracers : [tracers])
         function.call(*traced.each_with_object(arguments.dup) { |(place, tracer), all| all[place] = tracer })
       end
+    end
+
+    # A function and its arguments, of which any keywords are the last until the function is called.
+    def self.positional(function, arguments, keywords)
+      return [function, arguments] if keywords.empty?
+
+      [->(*others, last) { function.call(*others, **last) }, [*arguments, keywords]]
     end
 
     def self.lift(argument) = argument.is_a?(Numeric) ? Tensor.new(argument) : argument

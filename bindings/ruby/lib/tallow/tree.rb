@@ -20,6 +20,10 @@ module Tallow
       def to_tree = instance_variables.to_h { |name| [name[1..].to_sym, instance_variable_get(name)] }
     end
 
+    # Data came with Ruby 3.2.
+    RECORDS = [Struct, *(Data if RUBY_VERSION >= "3.2")].freeze
+    private_constant :RECORDS
+
     class << self
       # The tensors, and an outline of the rest from which #unflatten makes the tree again.
       def flatten(tree)
@@ -77,7 +81,7 @@ module Tallow
         case tree
         when Array then tree.each_with_index.to_h { |part, index| [index, part] }
         when Node then tree.to_tree
-        when Hash, Struct then tree.to_h
+        when Hash, *RECORDS then tree.to_h
         end
       end
 
@@ -85,6 +89,7 @@ module Tallow
         return parts.values if kind <= Array
         return kind.from_tree(parts) if kind <= Node
         return kind[parts] if kind <= Hash
+        return kind.allocate.tap { Data.instance_method(:initialize).bind_call(_1, **parts) } unless kind <= Struct
 
         kind.allocate.tap { |struct| parts.each { |member, part| struct[member] = part } }
       end

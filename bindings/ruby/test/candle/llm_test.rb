@@ -27,6 +27,19 @@ class CandleLLMTest < TallowTest
     assert_raises(RuntimeError) { llm.generate_stream("The") }
   end
 
+  def test_debug_tokens_spells_out_each_token
+    pieces = []
+    text = llm.generate_stream("The quick", config: GREEDY.with(debug_tokens: true, max_length: 2)) { pieces << _1 }
+    expected = %w[aaa d].map { |token| "[#{llm.tokenizer.get_vocab[token]}:#{token}]" }
+    assert_equal [expected, expected.join], [pieces, text]
+  end
+
+  def test_an_id_may_name_a_file_and_a_tokenizer
+    id = Candle::LLM.from_pretrained(seeded("chat"), tokenizer: seeded("chat/tokenizer.json")).model_id
+    assert_equal seeded("chat/tokenizer.json"), Candle::LLM.from_pretrained(id).options["tokenizer_source"]
+    assert_fails(Tallow::NotFoundError, "chat/no.gguf") { Candle::LLM.from_pretrained("#{seeded("chat")}@no.gguf") }
+  end
+
   def test_constraints
     assert_match(/\A\d{3}\z/, llm.generate_regex("The", pattern: /\d{3}/, max_length: 9))
     assert_includes [[true], [false]], llm.generate_structured("The", schema: { enum: [[true], [false]] })
@@ -38,7 +51,7 @@ class CandleLLMTest < TallowTest
   def test_it_describes_itself
     assert_equal [seeded("chat"), "cpu", "Llama"], llm.options.values_at("model_id", "device", "model_type")
     assert_equal llm.tokenizer.to_tallow.end_tokens.first, llm.tokenizer.get_vocab[llm.eos_token]
-    assert_match(/\A#<Candle::LLM model=.* type=Llama>\z/, llm.inspect)
+    assert_match(/\A#<Candle::LLM model=.* type=Llama>\z/, llm.dup.freeze.inspect)
   end
 
   def test_tokenizers_are_guessed_and_registered

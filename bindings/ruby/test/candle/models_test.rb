@@ -31,7 +31,7 @@ class CandleModelsTest < TallowTest
   def test_the_reranker_gives_sigmoids_or_logits_and_has_other_poolings
     id = Tallow::Reranker::DEFAULT_MODEL
     query, texts, logits = reference("published.json", id).values_at("query", "texts", "scores")
-    reranker = Candle::Reranker.from_pretrained(id, device: "cpu")
+    reranker = Candle::Reranker.from_pretrained(id, device: "cpu").freeze
     assert_close logits.sort.reverse, reranker.rerank(query, texts, apply_sigmoid: false).map { _1[:score] }, 1e-4
     best = reranker.rerank(query, texts.first(2)).first
     assert_equal({ doc_id: 1, text: texts[1] }, best.except(:score))

@@ -8,9 +8,9 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{process, thread};
+use std::{hint, mem, process, thread};
 
 use magnus::Value;
 use magnus::block::Proc;
@@ -28,12 +28,14 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// As much as a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
 
-type Work = Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>;
-type BlockUse = Box<dyn FnOnce(&Call, Proc) -> Result<()> + Send>;
+type Answer = Box<dyn Any + Send>;
+type Work = Box<dyn FnOnce() -> Answer + Send>;
+type BlockUse = Box<dyn FnOnce(&Call, Proc) -> Result<Answer> + Send>;
 
 enum Message {
-    UseBlock(BlockUse),
-    Done(thread::Result<Box<dyn Any + Send>>),
+    /// With where to send the answer, if the work waits for one.
+    UseBlock(BlockUse, Option<Sender<Answer>>),
+    Done(thread::Result<Answer>),
 }
 
 /// The Ruby thread that a helper works for.
@@ -67,7 +69,7 @@ impl Helper {
                 return Ok(helper);
             }
             // Its thread is the parent's, and may have held the channel's lock at the fork.
-            std::mem::forget(helper);
+            mem::forget(helper);
         }
         let (jobs, queue) = channel::<(Work, Caller)>();
         thread::Builder::new().name("tallow-ruby".into()).stack_size(STACK_BYTES).spawn(move || {
@@ -78,25 +80,76 @@ impl Helper {
         })?;
         Ok(Helper { jobs, process })
     }
+}
 
-    fn serve(
-        &self,
-        call: &Call,
-        block: Option<Proc>,
-        mut messages: Receiver<Message>,
-    ) -> Result<Box<dyn Any + Send>> {
+/// Work that a helper is doing. To drop this is to stop waiting for it.
+struct Job(Option<Running>);
+
+struct Running {
+    helper: Helper,
+    messages: Receiver<Message>,
+    reply: Option<Sender<Answer>>,
+    cancellation: Cancellation,
+}
+
+impl Job {
+    fn start(work: Work) -> Result<Job> {
+        let (helper, cancellation, (sender, messages)) = (Helper::take()?, Cancellation::new(), channel());
+        let caller = Caller { messages: sender, cancellation: cancellation.clone() };
+        helper.jobs.send((work, caller)).map_err(|_| left("the helper thread"))?;
+        Ok(Job(Some(Running { helper, messages, reply: None, cancellation })))
+    }
+
+    fn finish(mut self, call: &Call, block: Option<Proc>) -> Result<Answer> {
         loop {
-            let inbox = &mut messages;
-            match without_gvl(move || inbox.recv_timeout(PATIENCE)) {
-                Some(Ok(Message::Done(outcome))) => return outcome.map_err(Failure::from_panic),
-                Some(Ok(Message::UseBlock(run))) => block.map_or(Ok(()), |block| run(call, block))?,
-                Some(Err(RecvTimeoutError::Disconnected)) => return Err(left("the helper thread").into()),
-                Some(Err(RecvTimeoutError::Timeout)) | None => call.ruby.thread_check_ints()?,
-            }
-            if self.process != process::id() {
-                std::mem::forget(messages);
+            let Some(running) = self.here() else {
                 return Err(Error::new(ErrorKind::Unsupported, "a call can't go on in a forked child").into());
+            };
+            let messages = &mut running.messages;
+            match (without_gvl(move || messages.recv_timeout(PATIENCE)), block) {
+                (Some(Ok(Message::Done(outcome))), _) => {
+                    Helper::idle().extend(self.0.take().map(|running| running.helper));
+                    return outcome.map_err(Failure::from_panic);
+                }
+                (Some(Ok(Message::UseBlock(run, reply))), Some(block)) => {
+                    running.reply = reply;
+                    self = self.left_with_ruby(call, || run(call, block))?;
+                }
+                (Some(Err(RecvTimeoutError::Disconnected)), _) => {
+                    return Err(left("the helper thread").into());
+                }
+                _ => call.ruby.thread_check_ints()?,
             }
+        }
+    }
+
+    /// A block may switch to another fiber for good, as an enumerator's does once nobody asks for its `next`.
+    /// Nothing on this stack is dropped then, so the job belongs to the garbage collector meanwhile.
+    fn left_with_ruby(self, call: &Call, use_block: impl FnOnce() -> Result<Answer>) -> Result<Job> {
+        let shared = Arc::new(Mutex::new(self));
+        let (job, owner) = (Arc::downgrade(&shared), shared.into_ruby(call)?);
+        let outcome = use_block();
+        let running = job.upgrade().and_then(|job| job.lock().ok()?.0.take());
+        hint::black_box(owner);
+        let mut job = Job(running);
+        let answer = outcome?;
+        if let Some(reply) = job.here().and_then(|running| running.reply.take()) {
+            let _ = reply.send(answer);
+        }
+        Ok(job)
+    }
+
+    /// Nothing in a forked child, where a thread of the parent's may have left the channels locked.
+    fn here(&mut self) -> Option<&mut Running> {
+        self.0.as_mut().filter(|running| running.helper.process == process::id())
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        match self.here() {
+            Some(running) => running.cancellation.cancel(),
+            None => mem::forget(self.0.take()),
         }
     }
 }
@@ -115,7 +168,7 @@ pub fn offload_with<R: Send + 'static>(
     block: Option<Proc>,
     work: impl FnOnce() -> tallow::Result<R> + Send + 'static,
 ) -> Result<R> {
-    let outcome = run(call, block, Box::new(|| Box::new(work())))?;
+    let outcome = Job::start(Box::new(|| Box::new(work())))?.finish(call, block)?;
     Ok((*outcome.downcast::<tallow::Result<R>>().expect("the work's own result comes back"))?)
 }
 
@@ -126,15 +179,6 @@ pub fn offload_unless<R: Send + 'static>(
     work: impl FnOnce() -> tallow::Result<R> + Send + 'static,
 ) -> Result<R> {
     if is_short { Ok(work()?) } else { offload(call, work) }
-}
-
-fn run(call: &Call, block: Option<Proc>, work: Work) -> Result<Box<dyn Any + Send>> {
-    let (helper, cancellation, (messages, inbox)) = (Helper::take()?, Cancellation::new(), channel());
-    let caller = Caller { messages, cancellation: cancellation.clone() };
-    helper.jobs.send((work, caller)).map_err(|_| left("the helper thread"))?;
-    let outcome = helper.serve(call, block, inbox).inspect_err(|_| cancellation.cancel())?;
-    Helper::idle().push(helper);
-    Ok(outcome)
 }
 
 /// Within offloaded work: what is cancelled once nobody waits for the result.
@@ -160,17 +204,19 @@ pub fn in_chunks<T, R>(
 
 /// Within offloaded work: has the block called with `argument`, and goes on.
 pub fn tell(argument: impl IntoRuby + Send + 'static) {
-    send(Message::UseBlock(Box::new(|call, block| invoke(call, block, argument).map(drop))));
+    send(Message::UseBlock(
+        Box::new(|call, block| invoke(call, block, argument).map(|_| Box::new(()) as _)),
+        None,
+    ));
 }
 
 /// Within offloaded work: what the block answers to `argument`.
 pub fn ask<R: FromRuby + Send + 'static>(argument: impl IntoRuby + Send + 'static) -> tallow::Result<R> {
     let (reply, answer) = channel();
-    send(Message::UseBlock(Box::new(move |call, block| {
-        let _ = reply.send(R::from_ruby(invoke(call, block, argument)?, call)?);
-        Ok(())
-    })));
-    answer.recv().map_err(|_| left("the block"))
+    let run: BlockUse =
+        Box::new(|call, block| Ok(Box::new(R::from_ruby(invoke(call, block, argument)?, call)?)));
+    send(Message::UseBlock(run, Some(reply)));
+    Ok(*answer.recv().map_err(|_| left("the block"))?.downcast().expect("the answer has the type asked for"))
 }
 
 /// Calls a block. However it leaves, it does so as an `Err` that unwinds the Rust frames in good order.

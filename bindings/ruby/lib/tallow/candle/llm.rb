@@ -8,7 +8,10 @@ module Candle
     include Pretrained
 
     def self.from_pretrained(model_id, device: nil, gguf_file: nil, tokenizer: nil)
-      new(model_id, device, gguf_file, tokenizer)
+      # As #model_id spells it: the repository, then @ and its file, then @@ and the tokenizer.
+      model, other_tokenizer = model_id.to_s.split("@@", 2)
+      repository, file = model&.match(/\A(.*)@(.*\.gguf)\z/i)&.captures
+      new(repository || (other_tokenizer ? model : model_id), device, gguf_file || file, tokenizer || other_tokenizer)
     end
 
     alias model_name model_id
@@ -50,7 +53,8 @@ module Candle
 
     # The parsed JSON, or the text if it ran out of tokens.
     def generate_structured(prompt, schema:, warn_on_parse_error: false, **options)
-      text = constrained(prompt, constraint_from_schema(schema), **options, include_prompt: false)
+      constraint = constraint_from_schema(schema)
+      text = constrained(prompt, constraint, **options, include_prompt: false, debug_tokens: false)
       JSON.parse(text)
     rescue JSON::ParserError => e
       Candle.logger.warn("Generated output is not valid JSON: #{e.message}") if warn_on_parse_error
@@ -78,7 +82,7 @@ module Candle
     def details = { gguf: @origin["gguf_file"], device:, type: model_type }
 
     def model_type
-      @model_type ||= begin
+      remember(:model_type) do
         config = Tallow.model_file(@source, "config.json") unless @source.to_s.match?(/\.gguf\z/i)
         config ? JSON.parse(config)["model_type"].to_s.capitalize : "QuantizedGGUF"
       end
@@ -88,8 +92,15 @@ module Candle
       config ||= GenerationConfig.balanced
       raise TypeError, "expected a Candle::GenerationConfig, not #{config.class}" unless config.is_a?(GenerationConfig)
 
-      text = @llm.generate(prompt, **config.to_tallow, details: true, &)[:text]
+      options = { **config.to_tallow, details: true }
+      text = config.debug_tokens ? spelled_out(prompt, options, &) : @llm.generate(prompt, **options, &)[:text]
       config.include_prompt ? prompt + text : text
+    end
+
+    def spelled_out(prompt, options, &block)
+      pieces = @llm.generate(prompt, **options)[:tokens].map { |id| "[#{id}:#{@llm.tokenizer.id_to_token(id)}]" }
+      pieces.each(&block) if block
+      pieces.join
     end
 
     def constrained(prompt, constraint, config: nil, **settings)

@@ -68,12 +68,12 @@ module Candle
     end
 
     def parts_of_bert
-      return @parts_of_bert if defined?(@parts_of_bert)
-
-      tensors = Tallow.model_tensors(@source)
-      @parts_of_bert = tensors.key?("bert.pooler.dense.weight") &&
-                       [Tallow::Encoder.from_pretrained(@source, device: device.to_tallow),
-                        *tensors.values_at("classifier.weight", "classifier.bias")]
+      remember(:parts_of_bert) do
+        tensors = Tallow.model_tensors(@source)
+        tensors.key?("bert.pooler.dense.weight") &&
+          [Tallow::Encoder.from_pretrained(@source, device: device.to_tallow),
+           *tensors.values_at("classifier.weight", "classifier.bias")]
+      end
     end
   end
 end

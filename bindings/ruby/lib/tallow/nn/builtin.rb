@@ -32,8 +32,10 @@ module Tallow
       def handle = @blueprint.handle { origin(@weights) }
 
       def run(inputs, masks: [], key: nil, weights: @weights)
-        Native.forward(handle, weights.values.map! { _1.is_a?(QTensor) ? _1.blocks : _1 }, inputs, masks, key)
+        Native.forward(handle, leaves(weights), inputs, masks, key)
       end
+
+      def leaves(weights) = weights.values.map! { _1.is_a?(QTensor) ? _1.blocks : _1 }
 
       # A key if the layer is training.
       def training_key = (Context.current.next_key if Context.current&.training?)

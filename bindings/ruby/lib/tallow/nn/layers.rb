@@ -23,7 +23,7 @@ module Tallow
         super(:embedding, count, width, padding_index, **origin)
       end
 
-      def forward(ids) = super(ids.is_a?(Array) ? Tensor.new(ids, :i64) : ids)
+      def forward(ids) = super(ids.is_a?(Tensor) ? ids : Native.positions(ids))
     end
 
     # ReLU with a learned slope below zero, or one for each channel.

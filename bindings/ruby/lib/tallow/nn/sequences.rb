@@ -10,6 +10,10 @@ module Tallow
 
       # The output and the last state, starting from +state+.
       def forward_from(input, state = nil) = run([input, state].compact)
+
+      private
+
+      def run(inputs) = Native.forward_recurrent(handle, leaves(@weights), inputs)
     end
 
     # Elman's network.

@@ -4,7 +4,9 @@ module Tallow
   # A form that the whole of a generated text must have.
   class Constraint
     FLAGS = { Regexp::IGNORECASE => "i", Regexp::MULTILINE => "s", Regexp::EXTENDED => "x" }.freeze
-    private_constant :FLAGS
+    # Ruby's own, as Rust writes them.
+    ESCAPES = { "\\h" => "[0-9a-fA-F]", "\\H" => "[^0-9a-fA-F]", "\\Z" => "\\z", "\\e" => "\\x1B" }.freeze
+    private_constant :FLAGS, :ESCAPES
 
     class << self
       # JSON that satisfies a schema, which is a hash or its JSON.
@@ -17,7 +19,7 @@ module Tallow
 
       def translate(pattern)
         flags = FLAGS.filter_map { |option, letter| letter if pattern.options.anybits?(option) }.join
-        source = pattern.source.gsub(/\\./m) { |escape| escape == "\\h" ? "[0-9a-fA-F]" : escape }
+        source = pattern.source.gsub(/\\./m) { |escape| ESCAPES.fetch(escape, escape) }
         flags.empty? ? source : "(?#{flags})#{source}"
       end
     end
@@ -38,8 +40,8 @@ module Tallow
     attr_reader :tokenizer, :context_length
 
     # +tokenizer+ and +adapter+ name other models' files. +dtype+ or +quantize+ converts the weights.
-    def initialize(model, device, tokenizer: nil, dtype: nil, quantize: nil, adapter: nil)
-      super(model, device)
+    def initialize(model, device:, tokenizer: nil, dtype: nil, quantize: nil, adapter: nil)
+      super(model, device:)
       @handle = Native.language_model(model, device, tokenizer, dtype, quantize, adapter)
       tokenizer, @context_length = Native.language_model_details(@handle)
       @tokenizer = Tokenizer.new(tokenizer)

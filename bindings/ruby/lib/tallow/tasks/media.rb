@@ -5,8 +5,8 @@ module Tallow
   class Transcriber < Task
     DEFAULT_MODEL = Native.default_models.fetch("transcriber").freeze
 
-    def initialize(model, device, quantize: nil)
-      super(model, device)
+    def initialize(model, device:, quantize: nil)
+      super(model, device:)
       @handle = Native.transcriber(model, device, quantize)
     end
 
@@ -37,7 +37,7 @@ module Tallow
 
     attr_reader :labels
 
-    def initialize(model, device)
+    def initialize(model, device:)
       super
       @handle = Native.image_classifier(model, device)
       @labels = Native.image_labels(@handle).freeze

@@ -7,7 +7,7 @@ module Tallow
 
     attr_reader :tokenizer, :dimension, :max_length
 
-    def initialize(model, device)
+    def initialize(model, device:)
       super
       @handle = Native.embedder(model, device)
       tokenizer, @dimension, @max_length = Native.embedder_details(@handle)
@@ -33,8 +33,8 @@ module Tallow
 
     attr_reader :tokenizer, :max_length
 
-    def initialize(model, device, max_length: nil)
-      super(model, device)
+    def initialize(model, device:, max_length: nil)
+      super(model, device:)
       @handle = Native.reranker(model, device, max_length)
       tokenizer, @max_length = Native.reranker_details(@handle)
       @tokenizer = Tokenizer.new(tokenizer)
@@ -55,7 +55,7 @@ module Tallow
 
     attr_reader :labels
 
-    def initialize(model, device)
+    def initialize(model, device:)
       super
       @handle = Native.text_classifier(model, device)
       @labels = Native.text_labels(@handle).freeze
@@ -73,7 +73,7 @@ module Tallow
 
     attr_reader :tokenizer, :labels
 
-    def initialize(model, device)
+    def initialize(model, device:)
       super
       @handle = Native.tagger(model, device)
       tokenizer, labels = Native.tagger_details(@handle)
@@ -104,7 +104,7 @@ module Tallow
 
     attr_reader :hidden_size, :max_length
 
-    def initialize(model, device)
+    def initialize(model, device:)
       super
       @handle = Native.text_encoder(model, device)
       @hidden_size, @max_length = Native.encoder_sizes(@handle)

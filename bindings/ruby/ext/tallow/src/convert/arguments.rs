@@ -19,6 +19,8 @@ use crate::table::Call;
 pub enum Operand {
     Tensor(Tensor),
     Integer(i64),
+    /// Above every i64.
+    Large(u64),
     Float(f64),
 }
 
@@ -28,6 +30,7 @@ macro_rules! operand {
         match $name {
             Operand::Tensor($name) => operand!($($more),* => $body),
             Operand::Integer($name) => operand!($($more),* => $body),
+            Operand::Large($name) => operand!($($more),* => $body),
             Operand::Float($name) => operand!($($more),* => $body),
         }
     };
@@ -45,6 +48,9 @@ impl Operand {
             Operand::Tensor(tensor) => tensor,
             Operand::Integer(number) => {
                 Tensor::full((), number, if other == DType::Bool { DType::I64 } else { other })
+            }
+            Operand::Large(number) => {
+                Tensor::full((), number, if other == DType::Bool { DType::U64 } else { other })
             }
             Operand::Float(number) => Tensor::full((), number, if is_inexact { other } else { DType::F32 }),
         }
@@ -165,6 +171,7 @@ fn unknown(name: &str, kind: &str) -> Failure {
 from_ruby! {
     Operand: "operand" = |value, call| Ok(match value {
         _ if let Some(Ok(whole)) = Integer::from_value(value).map(Integer::to_i64) => Operand::Integer(whole),
+        _ if let Some(Ok(large)) = Integer::from_value(value).map(Integer::to_u64) => Operand::Large(large),
         _ if RComplex::from_value(value).is_some() => Operand::Tensor(tensor_of(value, DType::C64, call)?),
         _ if value.is_kind_of(call.ruby.class_numeric()) => Operand::Float(f64::from_ruby(value, call)?),
         _ if value.is_kind_of(call.ruby.class_true_class()) => Operand::Tensor(Tensor::new(true)),
@@ -183,9 +190,14 @@ from_ruby! {
         }
     });
     Extents: "extents" = |value, call| one_or_many(value, call).map(Extents);
-    Padding: "extents | :same" = |value, call| match Symbol::from_value(value) {
-        Some(symbol) if symbol.name()? == "same" => Ok(Padding::Same),
-        _ => one_or_many(value, call).map(Padding::Each),
+    Padding: "extents | :same" = |value, call| match value {
+        _ if Symbol::from_value(value).is_none() && RString::from_value(value).is_none() => {
+            one_or_many(value, call).map(Padding::Each)
+        }
+        _ => match Name::from_ruby(value, call)?.0.as_str() {
+            "same" => Ok(Padding::Same),
+            name => Err(unknown(name, ":same")),
+        },
     };
     Indices: "indices" = |value, call| match (RArray::from_value(value), Integer::from_value(value)) {
         (None, None) => Tensor::from_ruby(value, call).map(Indices),

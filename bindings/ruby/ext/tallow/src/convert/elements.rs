@@ -12,6 +12,9 @@ use crate::table::Call;
 /// The most axes that a tensor has. An array that holds itself ends here too.
 const MAX_RANK: usize = 64;
 
+/// A tensor without elements takes no memory, whatever its other sizes, but its arrays do.
+const MAX_EMPTY: usize = 1 << 24;
+
 /// How many elements are converted between two looks for an interrupt.
 const STRETCH: usize = 1 << 16;
 
@@ -35,6 +38,7 @@ pub(super) fn positions_of(data: Value, call: &Call) -> Result<Tensor> {
 fn real(value: Value, call: &Call) -> Result<f64> {
     match Float::from_value(value) {
         Some(float) => Ok(float.to_f64()),
+        None if RComplex::from_value(value).is_some() => Err(Failure::Type("a Complex needs :c64".into())),
         None if value.is_kind_of(call.ruby.class_numeric()) => f64::from_ruby(value, call),
         None if value.is_kind_of(call.ruby.class_true_class()) => Ok(1.0),
         None if value.is_kind_of(call.ruby.class_false_class()) => Ok(0.0),
@@ -128,6 +132,13 @@ impl Elements {
     /// `shape` must have as many elements as `tensor`.
     pub fn read(tensor: &Tensor, shape: Vec<usize>) -> tallow::Result<Elements> {
         tensor.eval()?;
+        let mut outer = shape.iter().take_while(|&&size| size > 0);
+        if shape.contains(&0)
+            && outer.try_fold(1, |count: usize, &size| count.checked_mul(size)).is_none_or(|n| n > MAX_EMPTY)
+        {
+            let cause = format!("the shape {shape:?} would make more than {MAX_EMPTY} empty arrays");
+            return Err(Error::new(ErrorKind::OutOfMemory, cause));
+        }
         let values = match tensor.dtype() {
             DType::Bool => Values::Bool(tensor.to_vec()?),
             DType::U64 => Values::Unsigned(tensor.to_vec()?),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use magnus::prelude::*;
 use magnus::typed_data::Obj;
-use magnus::{DataTypeFunctions, RClass, TryConvert, TypedData, Value};
+use magnus::{DataTypeFunctions, RArray, RClass, TryConvert, TypedData, Value};
 use tallow::{Key, QTensor, Tensor, Tree, Weight};
 
 use super::{FromRuby, IntoRuby, constant, from_ruby, into_ruby};
@@ -121,6 +121,16 @@ impl Readable {
         let result = offload_unless(call.backlog.get().is_short(), call, move || read(&tensor))?;
         self.0.backlog.take();
         Ok(result)
+    }
+
+    /// Computes an array of tensors in one pass.
+    pub fn eval_all(array: Value, call: &Call) -> Result<()> {
+        let tensors = Vec::<Tensor>::from_ruby(array, call)?;
+        offload_unless(call.backlog.get().is_short(), call, move || tallow::eval(&tensors))?;
+        for tensor in RArray::try_convert(array)? {
+            RubyTensor::unwrap(tensor, call)?.backlog.take();
+        }
+        Ok(())
     }
 }
 

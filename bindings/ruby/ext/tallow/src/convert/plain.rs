@@ -119,7 +119,8 @@ pub(super) fn array_of(
     mut values: impl ExactSizeIterator<Item = Result<Value>>,
     call: &Call,
 ) -> Result<Value> {
-    let array = call.ruby.ary_new_capa(values.len());
+    // If this failed it would jump over Rust's frames, whereas a failure to grow comes back as an error.
+    let array = call.ruby.ary_new_capa(values.len().min(1 << 20));
     let mut batch = [call.ruby.qnil().as_value(); 128];
     while values.len() > 0 {
         let count = values.len().min(batch.len());

@@ -16,7 +16,7 @@ use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
 use super::Maybe;
 use crate::convert::{Extents, Name, Named, Padding};
 use crate::failure::{Failure, Result};
-use crate::offload::offload;
+use crate::offload::{offload, offload_unless};
 use crate::table::{Call, table};
 
 /// The stored tensors or else a seed, and where they go.
@@ -58,6 +58,12 @@ table! { NATIVE for ["Native."] with call {
     [forward] (layer: Arc<Hollow>, weights: Vec<Tensor>, inputs: Vec<Tensor>, masks: Vec<Mask>,
         key: Option<Key>) -> Vec<Tensor> => {
         let [outputs, _] = layer(weights, inputs, masks, key);
+        outputs
+    };
+    // There are ops for each position, and so many compute themselves as they are built.
+    [forward_recurrent] (layer: Arc<Hollow>, weights: Vec<Tensor>, inputs: Vec<Tensor>) -> Vec<Tensor> => {
+        let forward = move || Ok(layer(weights, inputs, vec![], None));
+        let [outputs, _] = offload_unless(call.backlog.get().is_short(), call, forward)?;
         outputs
     };
     [forward_with_statistics] (layer: Arc<Hollow>, weights: Vec<Tensor>, x: Tensor,

@@ -6,10 +6,14 @@ use tallow::{ConvolveMode, DType, Device, Key, MatrixNorm, PadMode, Tensor, Tria
 
 use crate::convert::{Axes, Indices, Operand, Sizes, Tensors, Viewed, operand};
 use crate::failure::{Failure, Result};
+use crate::offload::offload_unless;
 use crate::table::table;
 
 /// The most tensors that an op makes of one. A list of billions would end the process.
 const MAX_PARTS: usize = 1 << 24;
+
+/// Joining more may make a graph so large that it computes itself at once.
+const FEW_PARTS: usize = 64;
 
 /// Evaluates `body` with `axes` as an argument of a reduction of `x`.
 macro_rules! reducing {
@@ -146,8 +150,11 @@ table! { METHODS for ["Tensor#"] {
     [frozen] (x: Viewed, is_frozen: bool = "true") => x.0.frozen(is_frozen);
 }}
 
-table! { CONSTRUCTORS for ["Tensor."] {
-    [concat stack] (tensors: Vec<Tensor>; axis: i64 = "0") => this!(Tensor)(&tensors, axis);
+table! { CONSTRUCTORS for ["Tensor."] with call {
+    [concat stack] (tensors: Vec<Tensor>; axis: i64 = "0") => {
+        let is_short = tensors.len() <= FEW_PARTS || call.backlog.get().is_short();
+        offload_unless(is_short, call, move || Ok(this!(Tensor)(&tensors, axis)))?
+    };
     [full] (shape: Vec<i64>, value: Operand; dtype: DType = ":f32", device: Device = "nil")
         => value.meeting(dtype).cast(dtype).to_device(device).broadcast_to(shape);
     [linspace] (start: f64, stop: f64, count: i64; dtype: DType = ":f32", device: Device = "nil")

@@ -5,7 +5,7 @@ use tallow::{DType, Device, Index, Key, QTensor, QType, Tensor};
 
 use crate::convert::{Bytes, Elements, Indices, Item, Operand, Readable, Sizes, Viewed, operand, tensor_of};
 use crate::failure::{Failure, Result};
-use crate::offload::{offload, offload_unless};
+use crate::offload::offload;
 use crate::table::table;
 use crate::vm::with_bytes;
 
@@ -43,6 +43,7 @@ table! { NATIVE for ["Native."] with call {
     [range] (start: Operand, stop: Operand, step: Operand, dtype: Option<DType>)
         => range([start, stop, step], dtype)?;
     [meeting] (number: Operand, dtype: DType) => number.meeting(dtype);
+    [positions] (ids: Indices) => ids.0;
     [slice] (x: Viewed, index: Vec<Item>) => x.0.slice(items(index));
     [slice_assign] (x: Tensor, index: Vec<Item>, values: Operand)
         => operand!(values => x.slice_assign(items(index), values));
@@ -59,8 +60,7 @@ table! { NATIVE for ["Native."] with call {
     [key_state] (seed: u64) -> Vec<Tensor>
         => tallow::Tree::tensors(&Key::new(seed)).into_iter().cloned().collect();
     [check_quantized] (weight: QTensor) -> QType => weight.qtype();
-    [eval] (tensors: Vec<Tensor>) -> ()
-        => offload_unless(call.backlog.get().is_short(), call, move || tallow::eval(&tensors))?;
+    [eval] (tensors: Value) -> () => Readable::eval_all(tensors, call)?;
     [display] (x: Readable) -> String => x.read(call, |x| x.eval().map(|()| x.to_string()))?;
     [describe_shape] (x: Tensor) -> String => format!("{:?}", x.all_dims());
     [check_environment] () -> () => tallow::check_environment()?;
@@ -83,6 +83,7 @@ fn range(bounds: [Operand; 3], dtype: Option<DType>) -> Result<Tensor> {
     }
     let [start, stop, step] = bounds.map(|bound| match bound {
         Operand::Integer(number) => Ok(number as f64),
+        Operand::Large(number) => Ok(number as f64),
         Operand::Float(number) => Ok(number),
         Operand::Tensor(_) => Err(Failure::Type("the bounds and the step must be real numbers".into())),
     });

@@ -8,7 +8,7 @@ use tallow::{Compiled, Exported, Port, Pullback, Tensor, Tree};
 
 use crate::convert::{FromRuby, IntoRuby, Named};
 use crate::failure::Result;
-use crate::offload::{ask, invoke, left, offload, offload_with};
+use crate::offload::{ask, invoke, left, offload, offload_unless, offload_with};
 use crate::table::{Call, table};
 
 type List = Vec<Tensor>;
@@ -29,28 +29,31 @@ type Function = Compiled<'static, List, tallow::Result<Output>>;
 table! { NATIVE for ["Native."] with call {
     [value_and_grad] (inputs: List, block: Proc) -> (List, List) => {
         let (outputs, gradients) =
-            through(call, block, |function| tallow::value_and_grad(function, &inputs))?;
+            through(call, block, move |function| tallow::value_and_grad(function, &inputs))?;
         (outputs?, gradients)
     };
     [vjp] (inputs: List, block: Proc) -> (List, Arc<Pullback<List, tallow::Result<List>>>) => {
-        let (outputs, pullback) = through(call, block, |function| tallow::vjp(function, &inputs))?;
+        let (outputs, pullback) = through(call, block, move |function| tallow::vjp(function, &inputs))?;
         (outputs?, Arc::new(pullback))
     };
     // The outputs come along for their backlog, which the cotangents share.
     [pull_back] (pullback: Arc<Pullback<List, tallow::Result<List>>>, _outputs: List,
-        cotangents: Vec<Option<Tensor>>) -> List => pullback.call(&Ok(or_absent(cotangents)));
+        cotangents: Vec<Option<Tensor>>) -> List
+        => offload_unless(call.backlog.get().is_short(), call, move || {
+            Ok(pullback.call(&Ok(or_absent(cotangents))))
+        })?;
     [jvp] (inputs: List, tangents: Vec<Option<Tensor>>, block: Proc) -> (List, List) => {
         let (outputs, tangents) =
-            through(call, block, |function| tallow::jvp(function, &inputs, &or_absent(tangents)))?;
+            through(call, block, move |function| tallow::jvp(function, &inputs, &or_absent(tangents)))?;
         (outputs?, tangents?)
     };
     [jacobian] (inputs: List, block: Proc) -> Vec<List>
-        => through::<List, _>(call, block, |function| tallow::jacobian_blocks(function, &inputs))?;
+        => through::<List, _>(call, block, move |function| tallow::jacobian_blocks(function, &inputs))?;
     // The block gives the outputs that get a batch axis, and those that don't.
     [vmap] (inputs: List, axes: Vec<Option<i32>>, block: Proc) -> (List, List)
-        => through(call, block, |function| tallow::vmap(function, &inputs, axes, (0, None)))??;
+        => through(call, block, move |function| tallow::vmap(function, &inputs, axes, (0, None)))??;
     [checkpoint] (inputs: List, block: Proc) -> List
-        => through(call, block, |function| tallow::checkpoint(function, &inputs))??;
+        => through(call, block, move |function| tallow::checkpoint(function, &inputs))??;
 
     [compile] (dynamic_axes: DynamicAxes) -> Arc<Function>
         => Arc::new(compile(dynamic_axes, |(tensors, form)| Output { tensors, form }));
@@ -71,12 +74,18 @@ table! { NATIVE for ["Native."] with call {
         => (describe(graph.inputs()), describe(graph.outputs()));
 }}
 
-/// Gives `transform` a function that calls `block`. However the block leaves, the transform ends first.
-fn through<Y: FromRuby, R>(
+/// Gives `transform` a function that calls `block`.
+///
+/// A long backward pass computes itself as it is built, so only small tensors are transformed with the GVL held.
+fn through<Y: FromRuby + Send + 'static, R: Send + 'static>(
     call: &Call,
     block: Proc,
-    transform: impl FnOnce(&dyn Fn(&List) -> tallow::Result<Y>) -> R,
+    transform: impl FnOnce(&dyn Fn(&List) -> tallow::Result<Y>) -> R + Send + 'static,
 ) -> Result<R> {
+    if !call.backlog.get().is_short() {
+        return offload_with(call, Some(block), || Ok(transform(&|inputs| ask(inputs.clone()))));
+    }
+    // However the block leaves, the transform ends first.
     let failure = Cell::new(None);
     let result = transform(&|inputs| {
         invoke(call, block, inputs.clone()).and_then(|outputs| Y::from_ruby(outputs, call)).map_err(|cause| {
