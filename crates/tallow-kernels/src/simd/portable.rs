@@ -1,4 +1,6 @@
 //! Plain Rust in groups of four, which the compiler maps to any target's 128-bit registers.
+//!
+//! These methods need no features, so their inlining isn't forced: they are then simplified once, not at each use.
 
 use std::array::from_fn;
 use std::ops::{Add, Div, Mul, Sub};
@@ -15,12 +17,12 @@ pub(crate) struct Portable([f32; 4]);
 /// Defines methods by what they do in one lane.
 macro_rules! methods {
     ($($method:ident($first:ident $(, $rest:ident)*) => $value:expr;)*) => {$(
-        #[inline(always)]
+        #[inline]
         fn $method(self, $($rest: Self),*) -> Self {
-            let lane = super::inlined!(|lane: usize| {
+            let lane = |lane: usize| {
                 let ($first, $($rest),*) = (self.0[lane], $($rest.0[lane]),*);
                 $value
-            });
+            };
             Self([lane(0), lane(1), lane(2), lane(3)])
         }
     )*};
@@ -55,42 +57,42 @@ impl Vector for Portable {
         exponent_field(a) => (a.to_bits() >> 23) as i32 as f32;
     }
 
-    #[inline(always)]
+    #[inline]
     fn splat(value: f32) -> Self {
         Self([value; 4])
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the caller vouches for four elements.
         Self(unsafe { *from.cast() })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_partial(from: *const f32, count: usize) -> Self {
         // SAFETY: the caller vouches for `count` elements.
         Self(from_fn(|lane| if lane < count { unsafe { *from.add(lane) } } else { 0.0 }))
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_f16(from: *const f16) -> Self {
         // SAFETY: the caller vouches for four elements.
         Self(from_fn(|lane| widen_f16(unsafe { *from.add(lane) })))
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_bf16(from: *const bf16) -> Self {
         // SAFETY: the caller vouches for four elements.
         Self(from_fn(|lane| f32::from_bits(u32::from(unsafe { *from.add(lane) }.to_bits()) << 16)))
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller vouches for four elements.
         unsafe { *to.cast() = self.0 }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_partial(self, to: *mut f32, count: usize) {
         for (lane, value) in self.0.into_iter().enumerate() {
             if lane < count {
@@ -100,19 +102,19 @@ impl Vector for Portable {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_f16(self, to: *mut f16) {
         // SAFETY: the caller vouches for four elements.
         unsafe { *to.cast() = self.0.map(f16::from_f32) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store_bf16(self, to: *mut bf16) {
         // SAFETY: the caller vouches for four elements.
         unsafe { *to.cast() = self.0.map(bf16::from_f32) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn reduce(self, combine: impl Fn(Self, Self) -> Self) -> f32 {
         let [a, b, c, d] = self.0;
         let two = combine(self, Self([c, d, a, b]));
@@ -121,7 +123,7 @@ impl Vector for Portable {
 }
 
 /// Has no branches, unlike `f16::to_f32`, so that it vectorises.
-#[inline(always)]
+#[inline]
 fn widen_f16(value: f16) -> f32 {
     const REBIAS: f32 = f32::from_bits((127 + 127 - 15) << 23);
     let bits = u32::from(value.to_bits());
@@ -137,7 +139,7 @@ impl Target for Portable {
 impl Simd for Portable {
     const TILE_ROWS: usize = 4;
 
-    #[inline(always)]
+    #[inline]
     fn transpose(rows: &mut [Self; MAX_LANES]) {
         let [a, b, c, d, ..] = *rows;
         for (lane, row) in rows[..4].iter_mut().enumerate() {

@@ -19,45 +19,45 @@ impl Integers for PortableIntegers {
     const TILE_ROWS: usize = 2;
     const HAS_SIGNED_WEIGHTS: bool = true;
 
-    #[inline(always)]
+    #[inline]
     fn splat(lane: u32) -> Self {
         Self([lane; 4])
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load(from: *const u32) -> Self {
         // SAFETY: the caller vouches for four elements.
         Self(unsafe { from.cast::<[u32; 4]>().read_unaligned() })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load_bytes(from: *const i8) -> Self {
         // SAFETY: the caller vouches for four elements.
         Self(unsafe { *from.cast::<[i8; 4]>() }.map(|byte| byte as u32))
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store(self, to: *mut u32) {
         // SAFETY: the caller vouches for four elements.
         unsafe { to.cast::<[u32; 4]>().write_unaligned(self.0) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn and(self, other: Self) -> Self {
         Self(from_fn(|lane| self.0[lane] & other.0[lane]))
     }
 
-    #[inline(always)]
+    #[inline]
     fn or(self, other: Self) -> Self {
         Self(from_fn(|lane| self.0[lane] | other.0[lane]))
     }
 
-    #[inline(always)]
+    #[inline]
     fn shift(self, bits: i32) -> Self {
         Self(self.0.map(|lane| if bits < 0 { lane >> -bits } else { lane << bits }))
     }
 
-    #[inline(always)]
+    #[inline]
     fn look_up(self, table: [u8; 16]) -> Self {
         Self(
             self.0
@@ -65,12 +65,12 @@ impl Integers for PortableIntegers {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn to_floats(self) -> Portable {
         Portable::read(&self.0.map(|lane| lane as i32 as f32))
     }
 
-    #[inline(always)]
+    #[inline]
     fn dot(self, weights: Self, inputs: &[u32; 4], word: usize, _bits: usize) -> Self {
         let inputs = Self::splat(inputs[word]);
         let product = |lane: usize, byte: u32| {
