@@ -17,8 +17,8 @@ use crate::simd::{Element, Pair, Simd, Vector};
 
 /// The deepest sum that one pass over the output adds.
 const PASS_DEPTH: usize = 2048;
-/// Elements in a band of the left side.
-const BAND_LEN: usize = 32 * 1024;
+/// Elements in a band of the left side, for each column of a panel: processors with wider vectors have larger caches.
+const BAND_LEN_PER_COLUMN: usize = 2048;
 /// Elements in a slab of the right side.
 const SLAB_LEN: usize = 1024 * 1024;
 /// Multiply-adds below which a pass stays on the calling thread.
@@ -52,7 +52,7 @@ pub(super) fn multiply<V: Simd>(a: Matrix, b: Rhs, n: usize, epilogue: &[Epilogu
     let (m, k, width) = (a.rows, a.cols, Pair::<V>::LANES);
     // This alone decides the order of the additions, so it depends on nothing but `k`.
     let pass_depth = even_step(k, PASS_DEPTH, 1);
-    let fitting = BAND_LEN / pass_depth.max(256);
+    let fitting = BAND_LEN_PER_COLUMN * width / pass_depth.max(256);
     // A single band reads the right side only once, which is worth a tighter fit.
     let band_rows = even_step(m, if m <= 2 * fitting { m } else { fitting }, V::TILE_ROWS);
     // Every band reads the same slab of the right side, so that should stay in the last-level cache.
