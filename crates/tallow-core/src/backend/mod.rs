@@ -14,7 +14,7 @@ use crate::primitive::{Fused, Multi, Primitive, Unary};
 use crate::tensor::Call;
 use crate::{DType, Error, ErrorKind, Result};
 pub(crate) use chain::Chain;
-pub(crate) use cpu::{Convolutions, Link, dense_copy, vector_binary};
+pub(crate) use cpu::{Convolutions, Link, Siblings, dense_copy, vector_binary};
 pub use device::{Device, DeviceInfo, cuda_is_available, devices};
 
 /// Reports a `TALLOW_THREADS` or `TALLOW_ISA` that makes no sense. The kernels themselves ignore such a value.

@@ -92,7 +92,7 @@ table!(write_plain, read_plain for Op {
         Ok(json!({ "op": "backward", "of": write_fused(&backward.of)?, "wanted": wanted }))
     }
     Several(Multi::Overridden(overridden)) => Ok(json!({ "op": "no_derivative", "ignored": overridden.input_count })),
-    Several(Multi::Custom(_) | Multi::Pullback(_)) | Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) => {
+    Several(Multi::Custom(_) | Multi::Pullback(_)) | Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
         bail!(Unsupported, "`{}` is computed by code of its own, which a file can't hold", op.name())
     }
 });

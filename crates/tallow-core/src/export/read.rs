@@ -115,7 +115,7 @@ impl Program {
             let results = within(op.name(), || match op {
                 Op::One(primitive) => Ok(vec![Tensor::apply(primitive, &operands)?]),
                 Op::Several(primitive) => Tensor::apply_several(primitive, &operands),
-                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) => {
+                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
                     unreachable!("a file holds no fused steps")
                 }
             })?;

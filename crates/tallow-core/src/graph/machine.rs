@@ -7,7 +7,7 @@ use crate::array::{Array, arena};
 use crate::backend::{Chain, Inputs, Kernel, Outputs, Stage};
 use crate::group::link;
 use crate::primitive::{Fused, Primitive};
-use crate::{Device, LayerPath, Result, Tensor};
+use crate::{DType, Device, LayerPath, Result, Tensor};
 
 /// The values of one run. It can be used again, and then allocates nothing.
 ///
@@ -115,6 +115,19 @@ impl Machine {
                 let results = step.device.backend().run_several(primitive, &mut self.inputs);
                 let results = results
                     .unwrap_or_else(|| self.run_definition(step, |inputs| primitive.define(inputs)))?;
+                step.outputs.iter().zip(results).for_each(|(&id, result)| self.write(id, Ok(result)));
+                return Ok(());
+            }
+            Op::Siblings(siblings) => {
+                let (_span, mut results) = (span(step), Outputs::new());
+                for &id in &step.outputs {
+                    results.push(Array::build(
+                        DType::F32,
+                        &graph.spec(id).shape.sizes()?,
+                        |_: &mut [f32]| (),
+                    )?);
+                }
+                siblings.run(&mut self.inputs, &mut results)?;
                 step.outputs.iter().zip(results).for_each(|(&id, result)| self.write(id, Ok(result)));
                 return Ok(());
             }

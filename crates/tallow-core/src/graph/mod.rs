@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Chain, Convolutions, Epilogue};
+use crate::backend::{Chain, Convolutions, Epilogue, Siblings, Stage};
 use crate::primitive::{Multi, Primitive};
 use crate::shape::Spec;
 use crate::tensor::Origin;
@@ -54,6 +54,7 @@ pub(crate) enum Op {
     Product(Box<(Primitive, Epilogue)>),
     Chain(Arc<Chain>),
     Convolutions(Convolutions),
+    Siblings(Siblings),
 }
 
 impl Op {
@@ -64,6 +65,16 @@ impl Op {
             Op::Product(product) => product.0.name(),
             Op::Chain(_) => "chain",
             Op::Convolutions(_) => "conv",
+            Op::Siblings(_) => "qmatmul",
+        }
+    }
+
+    /// The primitive of a step that has just one, with what follows it.
+    pub fn with_epilogue(&self) -> Option<(&Primitive, &[Stage])> {
+        match self {
+            Op::One(primitive) => Some((primitive, &[])),
+            Op::Product(product) => Some((&product.0, &product.1)),
+            _ => None,
         }
     }
 
@@ -72,7 +83,7 @@ impl Op {
             Op::One(primitive) => primitive.for_each_size(visit),
             Op::Product(product) => product.0.for_each_size(visit),
             Op::Convolutions(convolutions) => convolutions.for_each_size(visit),
-            Op::Several(_) | Op::Chain(_) => {}
+            Op::Several(_) | Op::Chain(_) | Op::Siblings(_) => {}
         }
     }
 }

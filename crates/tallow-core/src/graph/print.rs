@@ -18,6 +18,9 @@ impl Step {
             Op::Convolutions(all) => {
                 all.epilogues().map(|stages| self.with_epilogue(stages)).collect::<Vec<_>>().join(">")
             }
+            Op::Siblings(all) => {
+                all.epilogues.iter().map(|stages| self.with_epilogue(stages)).collect::<Vec<_>>().join("|")
+            }
             Op::Chain(chain) => format!("chain[{}]", chain.names().join(" ")),
             op => op.name().to_string(),
         }

@@ -67,7 +67,7 @@ impl Graph {
             let results: Outputs<_> = step.origin.serve(|| match &step.op {
                 Op::One(primitive) => Ok(smallvec![Tensor::apply(primitive.clone(), &inputs)?]),
                 Op::Several(primitive) => Tensor::apply_several(primitive.clone(), &inputs).map(Into::into),
-                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) => {
+                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
                     unreachable!("only a plan's graph is fused")
                 }
             })?;

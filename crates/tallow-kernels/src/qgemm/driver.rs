@@ -6,12 +6,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::PackedBlocks;
+use smallvec::SmallVec;
+
 use super::format::Fixed;
 use super::inputs::Inputs;
 use super::tile::{self, Outputs, Stored, Unpacked};
+use super::{PackedBlocks, Target};
 use crate::block::{even_step, step, steps};
-use crate::gemm::Epilogue;
 use crate::gemm::output::Output;
 use crate::memory::{Scratch, Shared};
 use crate::pool;
@@ -31,48 +32,62 @@ const TASKS_PER_THREAD: usize = 32;
 const STREAM_AHEAD: usize = 4096;
 
 struct Product<'a> {
-    inputs: Inputs,
+    inputs: &'a Inputs,
     weights: &'a PackedBlocks,
     output: Output<'a>,
     /// The rows that the output has, which may be one fewer than the inputs.
     rows: usize,
 }
 
-pub(super) fn multiply<I: Integers, F: Fixed>(
-    a: &[f32],
-    weights: &PackedBlocks,
-    epilogue: &[Epilogue],
-    out: &mut [f32],
-) {
-    let product = Product {
-        inputs: Inputs::new::<I>(a, weights.cols, F::FORMAT),
-        weights,
-        output: Output {
-            start: Shared::new(out.as_mut_ptr()),
-            cols: weights.rows,
-            accumulate: false,
-            epilogue,
-        },
-        rows: a.len() / weights.cols,
-    };
-    let task = if product.rows == 1 { Product::stream::<I, F> } else { Product::band::<I, F> };
-    product.share(Outputs::<I>::LANES, I::TILE_ROWS, &|rows, panel| task(&product, rows, panel));
+pub(super) fn multiply<I: Integers, F: Fixed>(a: &[f32], targets: &mut [Target]) {
+    let depth = targets[0].weights.cols;
+    let (inputs, rows) = (Inputs::new::<I>(a, depth, F::FORMAT), a.len() / depth);
+    let products = Product::each(&inputs, rows, targets);
+    let task = if rows == 1 { Product::stream::<I, F> } else { Product::band::<I, F> };
+    share(&products, Outputs::<I>::LANES, I::TILE_ROWS, task);
 }
 
-impl Product<'_> {
-    fn share(&self, width: usize, tile_rows: usize, task: &(dyn Fn(Range<usize>, usize) + Sync)) {
-        let (rows, panels, threads) = (self.inputs.rows, self.weights.rows.div_ceil(width), pool::threads());
-        // With few panels, only thinner bands can occupy every thread.
-        let most_rows = rows.div_ceil((6 * threads).div_ceil(panels)).clamp(8 * tile_rows, BAND_ROWS);
-        let band_rows = even_step(rows, most_rows, tile_rows);
-        let bands = rows.div_ceil(band_rows);
-        let panel_work = width * self.weights.cols * band_rows.min(rows).div_ceil(4);
-        let run = (panels * bands / (TASKS_PER_THREAD * threads)).max(TASK_WEIGHTS.div_ceil(panel_work));
-        let runs = panels.div_ceil(run);
-        pool::for_each(bands * runs, &|index| {
-            step(index % runs, run, panels)
-                .for_each(|panel| task(step(index / runs, band_rows, rows), panel));
-        });
+/// Runs `task` on each band of rows and panel, as if the products' panels were those of one matrix.
+fn share<'a>(
+    products: &[Product<'a>],
+    width: usize,
+    tile_rows: usize,
+    task: fn(&Product<'a>, Range<usize>, usize),
+) {
+    let panels_of = |product: &Product| product.weights.rows.div_ceil(width);
+    let (rows, panels, threads) =
+        (products[0].inputs.rows, products.iter().map(panels_of).sum(), pool::threads());
+    // With few panels, only thinner bands can occupy every thread.
+    let most_rows = rows.div_ceil((6 * threads).div_ceil(panels)).clamp(8 * tile_rows, BAND_ROWS);
+    let band_rows = even_step(rows, most_rows, tile_rows);
+    let bands = rows.div_ceil(band_rows);
+    let panel_work = width * products[0].weights.cols * band_rows.min(rows).div_ceil(4);
+    let run = (panels * bands / (TASKS_PER_THREAD * threads)).max(TASK_WEIGHTS.div_ceil(panel_work));
+    let runs = panels.div_ceil(run);
+    pool::for_each(bands * runs, &|index| {
+        let (wanted, mut first) = (step(index % runs, run, panels), 0);
+        for product in products {
+            let end = first + panels_of(product);
+            for panel in wanted.start.max(first)..wanted.end.min(end) {
+                task(product, step(index / runs, band_rows, rows), panel - first);
+            }
+            first = end;
+        }
+    });
+}
+
+impl<'a> Product<'a> {
+    fn each(inputs: &'a Inputs, rows: usize, targets: &'a mut [Target]) -> SmallVec<[Product<'a>; 4]> {
+        let product = |Target { weights, epilogue, out }: &'a mut Target| {
+            let output = Output {
+                start: Shared::new(out.as_mut_ptr()),
+                cols: weights.rows,
+                accumulate: false,
+                epilogue,
+            };
+            Product { inputs, weights, output, rows }
+        };
+        targets.iter_mut().map(product).collect()
     }
 
     fn stream<I: Integers, F: Fixed>(&self, _: Range<usize>, panel: usize) {

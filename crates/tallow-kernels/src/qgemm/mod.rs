@@ -51,16 +51,29 @@ pub fn can_pack(kind: QType) -> bool {
     format::Format::of(kind).is_some()
 }
 
-/// Overwrites `out`, `[m, n]`, with `a`, `[m, k]`, times the transpose of `weights`, `[n, k]`, and applies the
-/// epilogue. All are row-major. Large products use the pool.
-pub fn multiply(a: &[f32], weights: &PackedBlocks, epilogue: &[Epilogue], out: &mut [f32]) {
-    let m = checked_rows(a, [weights.rows, weights.cols], epilogue, out);
-    if m > 0 {
-        dispatch_integers!(I => with_format!(weights.kind, F => driver::multiply::<I, F>(a, weights, epilogue, out)))
+/// One product of some rows, `[m, k]`. All its matrices are row-major.
+pub struct Target<'a> {
+    /// `[n, k]`, which is transposed.
+    pub weights: &'a PackedBlocks,
+    /// What is applied to the product.
+    pub epilogue: &'a [Epilogue<'a>],
+    /// `[m, n]`, which is overwritten.
+    pub out: &'a mut [f32],
+}
+
+/// Multiplies `a` by each target's weights, which are all of one type and depth. Large products use the pool.
+pub fn multiply(a: &[f32], targets: &mut [Target]) {
+    let (kind, k) = (targets[0].weights.kind, targets[0].weights.cols);
+    for Target { weights, epilogue, out } in &*targets {
+        assert!((weights.kind, weights.cols) == (kind, k), "the weights differ in type or depth");
+        checked_rows(a, [weights.rows, k], epilogue, out);
+    }
+    if !a.is_empty() {
+        dispatch_integers!(I => with_format!(kind, F => driver::multiply::<I, F>(a, targets)))
     }
 }
 
-/// Like [`multiply`] for any type, and without rounding `a`.
+/// Like [`multiply`] for one matrix of any type, and without rounding `a`.
 pub fn multiply_decoded(a: &[f32], weights: Blocks, epilogue: &[Epilogue], out: &mut [f32]) {
     let m = checked_rows(a, [weights.rows, weights.cols], epilogue, out);
     if m > 0 {

@@ -3,8 +3,12 @@ use half::f16;
 use super::{Random, assert_identical, check_kernel, on_each_isa};
 use crate::gemm::Epilogue;
 use crate::map::Unary;
-use crate::qgemm::{Blocks, PackedBlocks, can_pack, multiply, multiply_decoded};
+use crate::qgemm::{self, Blocks, PackedBlocks, Target, can_pack, multiply_decoded};
 use crate::quant::{QType, decode};
+
+fn multiply(a: &[f32], weights: &PackedBlocks, epilogue: &[Epilogue], out: &mut [f32]) {
+    qgemm::multiply(a, &mut [Target { weights, epilogue, out }]);
+}
 
 /// Random blocks whose values are at most 1, and those values.
 fn weights(random: &mut Random, kind: QType, len: usize) -> (Vec<u8>, Vec<f32>) {
@@ -106,6 +110,32 @@ fn rows_are_rounded_to_8_bits_alike_alone_and_together() {
                     if expected.is_finite() { is_close } else { !actual.is_finite() },
                     "{actual} {expected}"
                 );
+            }
+        });
+    }
+}
+
+#[test]
+fn several_targets_get_what_each_would_alone() {
+    let (mut random, kind, k, widths) = (Random(3), QType::Q4_0, 256, [700, 1, 45]);
+    let blocks = widths.map(|n| (n, weights(&mut random, kind, n * k).0, random.floats(n)));
+    for m in [1, 7] {
+        let a = random.floats(m * k);
+        on_each_isa(|| {
+            let operands = blocks.each_ref().map(|(n, bytes, bias)| {
+                (
+                    PackedBlocks::new(Blocks { kind, bytes, rows: *n, cols: k }, &|_| ()),
+                    [Epilogue::Bias(bias)],
+                )
+            });
+            let mut together = widths.map(|n| vec![0.0; m * n]);
+            let targets = operands.iter().zip(&mut together);
+            let targets = targets.map(|((weights, epilogue), out)| Target { weights, epilogue, out });
+            qgemm::multiply(&a, &mut targets.collect::<Vec<_>>());
+            for ((weights, epilogue), together) in operands.iter().zip(together) {
+                let mut alone = vec![0.0; together.len()];
+                multiply(&a, weights, epilogue, &mut alone);
+                assert_identical(&alone, &together, "a target");
             }
         });
     }

@@ -27,6 +27,7 @@ use crate::{DType, Result};
 pub(crate) use chain::{Chain, Link};
 pub(crate) use copy::dense_copy;
 pub(crate) use elementwise::vector_binary;
+pub(crate) use quantized::Siblings;
 pub(crate) use spatial::Convolutions;
 
 pub(super) struct Cpu;

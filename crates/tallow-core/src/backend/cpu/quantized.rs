@@ -1,14 +1,16 @@
 //! Encoding and decoding blocks, and products with them.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
-use tallow_kernels::qgemm::{self, Blocks};
-use tallow_kernels::{convert, quant};
+use tallow_kernels::qgemm::{self, Blocks, PackedBlocks, Target};
+use tallow_kernels::{convert, gemm, quant};
 
 use super::elementwise::cast;
 use super::matmul::{Prepared, matmul, prepare};
 use super::{dense_copy, split};
 use crate::array::Array;
-use crate::backend::{Inputs, Kernel};
+use crate::backend::{Epilogue, Inputs, Kernel, Stage};
 use crate::primitive::Quantized;
 use crate::{DType, QType, Result};
 
@@ -65,21 +67,76 @@ fn decode(qtype: QType, blocks: Array, shape: &[usize]) -> Result<Array> {
 }
 
 fn project(qtype: QType, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
-    let (x, weights) = (dense_copy(inputs.remove(0))?, dense_copy(inputs.remove(0))?);
-    let (stages, last) = (prepare(kernel.epilogue, inputs)?, kernel.shape.len() - 1);
-    let bytes = weights.as_dense().unwrap_or_default();
-    let blocks = Blocks { kind: qtype, bytes, rows: kernel.shape[last], cols: x.shape()[last] };
+    let x = dense_copy(inputs.remove(0))?;
+    let projection = Projection::take(qtype, &x, kernel.epilogue, inputs)?;
     Array::build(DType::F32, kernel.shape, |out: &mut [f32]| {
-        let epilogue: SmallVec<[_; 4]> = stages.iter().map(Prepared::whole).collect();
-        let x = x.as_dense().unwrap_or_default();
+        let (x, epilogue) = (x.as_dense().unwrap_or_default(), projection.epilogue());
         match qgemm::can_pack(qtype) {
-            true => qgemm::multiply(
-                x,
-                &weights.buffer.packed_blocks(weights.layout.offset, blocks),
-                &epilogue,
-                out,
-            ),
-            false => qgemm::multiply_decoded(x, blocks, &epilogue, out),
+            true => {
+                qgemm::multiply(x, &mut [Target { weights: &projection.packed(), epilogue: &epilogue, out }])
+            }
+            false => qgemm::multiply_decoded(x, projection.blocks(), &epilogue, out),
         }
     })
+}
+
+/// Several products of the same rows. The inputs are those rows, and then each one's weights and addends.
+#[derive(Clone, Debug)]
+pub(crate) struct Siblings {
+    pub qtype: QType,
+    pub epilogues: Vec<Epilogue>,
+}
+
+impl Siblings {
+    pub fn takes(qtype: QType) -> bool {
+        qgemm::can_pack(qtype)
+    }
+
+    pub fn run(&self, inputs: &mut Inputs, results: &mut [Array]) -> Result<()> {
+        let (x, mut projections) = (dense_copy(inputs.remove(0))?, Few::new());
+        if x.count() == 0 {
+            return Ok(());
+        }
+        for epilogue in &self.epilogues {
+            projections.push(Projection::take(self.qtype, &x, epilogue, inputs)?);
+        }
+        let operands: Few<_> = projections.iter().map(|each| (each.packed(), each.epilogue())).collect();
+        let targets = (operands.iter().zip(results)).map(|((weights, epilogue), result)| Target {
+            weights,
+            epilogue,
+            out: result.elements_mut(),
+        });
+        qgemm::multiply(x.as_dense().unwrap_or_default(), &mut targets.collect::<Few<_>>());
+        Ok(())
+    }
+}
+
+type Few<T> = SmallVec<[T; 4]>;
+
+/// The operands of a product, but for its rows.
+struct Projection {
+    qtype: QType,
+    weights: Array,
+    depth: usize,
+    stages: SmallVec<[Prepared; 3]>,
+}
+
+impl Projection {
+    fn take(qtype: QType, x: &Array, epilogue: &[Stage], inputs: &mut Inputs) -> Result<Projection> {
+        let (weights, depth) = (dense_copy(inputs.remove(0))?, x.shape()[x.layout.rank() - 1]);
+        Ok(Projection { qtype, weights, depth, stages: prepare(epilogue, inputs)? })
+    }
+
+    fn blocks(&self) -> Blocks<'_> {
+        let bytes = self.weights.as_dense().unwrap_or_default();
+        Blocks { kind: self.qtype, bytes, rows: self.weights.shape()[0], cols: self.depth }
+    }
+
+    fn packed(&self) -> Arc<PackedBlocks> {
+        self.weights.buffer.packed_blocks(self.weights.layout.offset, self.blocks())
+    }
+
+    fn epilogue(&self) -> Few<gemm::Epilogue<'_>> {
+        self.stages.iter().map(Prepared::whole).collect()
+    }
 }

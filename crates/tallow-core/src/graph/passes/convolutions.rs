@@ -1,6 +1,6 @@
 //! Laying out the constant weights of convolutions, and joining those that are quicker tile by tile.
 
-use crate::backend::{Convolutions, Epilogue, Stage};
+use crate::backend::{Convolutions, Stage};
 use crate::graph::{Graph, Op, Step};
 use crate::primitive::Primitive;
 use crate::primitive::spatial::{Role, Spatial};
@@ -31,11 +31,7 @@ pub(super) fn prepare_convolutions(graph: &mut Graph) {
 
 /// The step with its weight and bias inside it, and how many of its inputs aren't its epilogue's.
 fn prepared(graph: &Graph, step: &Step) -> Option<(Convolutions, usize)> {
-    let (primitive, epilogue) = match &step.op {
-        Op::One(primitive) => (primitive, Epilogue::new()),
-        Op::Product(product) => (&product.0, product.1.clone()),
-        _ => return None,
-    };
+    let (primitive, epilogue) = step.op.with_epilogue()?;
     let Primitive::Spatial(Spatial::Conv(conv)) = primitive else { return None };
     if (conv.gives, step.device, graph.spec(step.outputs[0]).dtype) != (Role::Output, Device::Cpu, DType::F32)
     {
@@ -45,7 +41,7 @@ fn prepared(graph: &Graph, step: &Step) -> Option<(Convolutions, usize)> {
     let constant = |input: usize| graph.constants.get(&step.inputs[input])?.array().ok();
     let weight = constant(1).filter(|weight| weight.count() > 0)?;
     let bias = if own_inputs > 2 { Some(constant(2)?) } else { None };
-    Some((Convolutions::new(conv, &weight, bias, epilogue).ok()?, own_inputs))
+    Some((Convolutions::new(conv, &weight, bias, epilogue.into()).ok()?, own_inputs))
 }
 
 #[cfg(test)]

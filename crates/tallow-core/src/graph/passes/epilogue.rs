@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::backend::{Epilogue, Stage};
+use crate::backend::Stage;
 use crate::graph::{Graph, Op, Step};
 use crate::primitive::spatial::{Role, Spatial};
 use crate::primitive::{Binary, Primitive, Quantized};
@@ -55,13 +55,8 @@ fn absorb(step: &mut Step, position: usize, product: &mut Step, stage: Stage) {
     if step.device != product.device {
         return;
     }
-    let mut fused = match &product.op {
-        Op::Product(fused) => fused.clone(),
-        Op::One(primitive) => Box::new((primitive.clone(), Epilogue::new())),
-        _ => return,
-    };
-    fused.1.push(stage);
-    step.op = Op::Product(fused);
+    let Some((primitive, stages)) = product.op.with_epilogue() else { return };
+    step.op = Op::Product(Box::new((primitive.clone(), stages.iter().copied().chain([stage]).collect())));
     step.inputs.remove(position);
     step.inputs.insert_from_slice(0, &product.inputs);
     mem::swap(&mut step.origin, &mut product.origin);

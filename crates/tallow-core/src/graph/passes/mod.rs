@@ -11,6 +11,7 @@ pub(crate) mod memory;
 mod placement;
 mod recognise;
 mod rewriter;
+mod siblings;
 mod simplify;
 
 use super::Graph;
@@ -25,7 +26,7 @@ pub(crate) fn fuse(graph: &mut Graph) {
 
 /// All the passes. The result can be run, but no longer differentiated.
 pub(crate) fn optimise(graph: &mut Graph) {
-    let passes: [fn(&mut Graph); 11] = [
+    let passes: [fn(&mut Graph); 12] = [
         simplify::simplify,
         common::share_common_steps,
         recognise::recognise_fused_ops,
@@ -37,6 +38,7 @@ pub(crate) fn optimise(graph: &mut Graph) {
         placement::generate_where_read,
         epilogue::fuse_epilogues,
         convolutions::prepare_convolutions,
+        siblings::join_siblings,
         chains::fuse_chains,
     ];
     for pass in passes {
