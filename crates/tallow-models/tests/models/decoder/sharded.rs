@@ -99,21 +99,48 @@ fn ranks_draw_the_same_tokens_and_stop_together() {
 #[test]
 fn each_rank_holds_about_its_share_of_smollm2() {
     const WHOLE_BYTES: f64 = 269e6;
-    let bytes = |field: &str| {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
-            * 1024.0
+    let field = |text: &str, name: &str| {
+        text.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0
+    };
+    // How much of the program's own file is resident depends on its build and on the page cache, not on the model.
+    let bytes = |name: &str| {
+        let [status, maps] =
+            ["status", "smaps"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap());
+        let program = std::env::current_exe().unwrap();
+        let own_pages = maps.split(program.to_str().unwrap()).skip(1).map(|mapping| field(mapping, "Rss:"));
+        field(&status, name) - own_pages.sum::<f64>()
     };
     on_ranks(&[4], |world| {
+        // Touching a byte maps all that the page cache holds in one piece with it, which can be megabytes. A file
+        // that was written in small pieces is cached in them.
+        let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("shared-smollm2");
+        if world.rank() == 0 {
+            let files = tallow_io::ModelSource::from(SMOLLM2).open().unwrap();
+            std::fs::create_dir_all(&folder).unwrap();
+            for name in ["config.json", "model.safetensors"] {
+                let mut copy = std::fs::File::create(folder.join(name)).unwrap();
+                files
+                    .get(name)
+                    .unwrap()
+                    .chunks(8192)
+                    .for_each(|piece| std::io::Write::write_all(&mut copy, piece).unwrap());
+            }
+        }
+        world.agree(Ok(())).unwrap();
+        // This forgets the peak so far.
+        std::fs::write("/proc/self/clear_refs", "5").unwrap();
         let before = bytes("VmRSS:");
-        let decoder = Decoder::load_with(SMOLLM2, &DecoderOptions::new().sharded(world)).unwrap();
+        let decoder = Decoder::load_with(folder.as_path(), &DecoderOptions::new().sharded(world)).unwrap();
         let held = 2.0 * decoder.element_count().unwrap() as f64 / WHOLE_BYTES;
         assert!((0.2..0.28).contains(&held), "this rank holds {held} of the weights");
         let runner = DecoderRunner::new(decoder);
         for _ in 0..3 {
             drop(runner.feed(vec![runner.new_cache(DType::F32)], &[&[5]]).unwrap());
         }
-        // The plan and the program's own pages count too.
+        if world.rank() == 0 {
+            std::fs::remove_dir_all(folder).unwrap();
+        }
+        // The plan counts too.
         let peak = (bytes("VmHWM:") - before) / WHOLE_BYTES;
         assert!(peak < 0.4, "this rank has had {peak} of the weights' size in memory");
     });
