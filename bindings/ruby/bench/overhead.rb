@@ -11,6 +11,8 @@ require "tallow"
 FIXTURES = File.expand_path("../../../crates", __dir__)
 SENTENCE = "Ada Lovelace left London for Turin, where the weather was warm and the coffee was strong."
 SECONDS = 2.5
+# A shorter task is repeated, as in Rust's half.
+LEAST_SECONDS = 0.005
 
 # The task, its class, its model, the inputs, the call, and the part of its result that Rust answers with.
 WORKLOADS = [
@@ -45,8 +47,10 @@ end
 
 def in_ruby
   start = now
-  result = yield
-  [now - start, result]
+  (1..).each do |runs|
+    result = yield
+    return [(now - start) / runs, result] if now - start >= LEAST_SECONDS
+  end
 end
 
 command = ENV.fetch("TASK_TIMES", "cargo run --quiet --release --package tallow-ruby --example task_times")

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tallow::io::Image;
@@ -11,6 +11,9 @@ use tallow::models::{GenerationOptions, Message, Tokenizer};
 use tallow::{
     Embedder, ImageClassifier, LanguageModel, Reranker, Result, TextClassifier, TokenClassifier, Transcriber,
 };
+
+/// A shorter task is repeated, or its time would be that of filling the caches after the other process.
+const LEAST_TIME: Duration = Duration::from_millis(5);
 
 type Task = Box<dyn Fn(&[String]) -> Result<(f64, Value)>>;
 
@@ -21,9 +24,14 @@ fn timed<M: 'static, T: 'static>(
     answer: fn(T) -> Value,
 ) -> Task {
     Box::new(move |inputs| {
-        let start = Instant::now();
-        let result = run(&model, inputs)?;
-        Ok((start.elapsed().as_secs_f64(), answer(result)))
+        let (start, mut runs) = (Instant::now(), 0);
+        loop {
+            let result = run(&model, inputs)?;
+            runs += 1;
+            if start.elapsed() >= LEAST_TIME {
+                return Ok((start.elapsed().as_secs_f64() / f64::from(runs), answer(result)));
+            }
+        }
     })
 }
 
