@@ -18,6 +18,11 @@ mod vm;
 use magnus::prelude::*;
 use magnus::{Error, Ruby, TypedData, function};
 
+/// Tokenizers make many small allocations, which Ruby's crowded heap serves a tenth more slowly than a Rust program's.
+/// Large tensors' memory comes straight from the system either way.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[magnus::init(name = "tallow")]
 fn init(ruby: &Ruby) -> Result<(), Error> {
     let tallow = ruby.define_module("Tallow")?;
