@@ -101,21 +101,25 @@ def main() -> None:
     build = ["cargo", "build", "--release", "--package", "tallow-bench", "--features", driver]
     subprocess.run(build, cwd=ROOT, check=True)
 
-    rates = {} if driver else limits.measure(TARGET)
-    print(rates, file=sys.stderr)
-    table = ["| Workload | Tallow, ms | Fastest peer | Its ms | Ratio | Of the limit |", "|-|-:|-|-:|-:|-:|"]
+    rates: dict[str, float] = {}
+    rows = []
     for group, workloads in GROUPS.items():
         chosen = [workload for workload in workloads if workload in wanted]
         if not chosen:
             continue
+        # A shared machine's limits come and go, so each is the best of a reading for each group.
+        if not driver:
+            rates = {name: max(rate, rates.get(name, 0)) for name, rate in limits.measure(TARGET).items()}
         runs, theirs = prepare(group, python), timings(python, ROOT / "bench/peers.py", *device, group)
         for workload, files in itertools.product(chosen, runs):
             [(label, _, ours)] = timings(TARGET / "release/tallow-bench", *device, workload, *files)
             rivals = [(ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")]
-            best, peer = min(rivals)
-            share = limits.share(label.removesuffix("-uncompiled"), ours, rates) if rates else ""
-            table.append(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× | {share} |")
-    print(*table, sep="\n")
+            rows.append((label, ours, *min(rivals)))
+    print(rates, file=sys.stderr)
+    print("| Workload | Tallow, ms | Fastest peer | Its ms | Ratio | Of the limit |\n|-|-:|-|-:|-:|-:|")
+    for label, ours, best, peer in rows:
+        share = limits.share(label.removesuffix("-uncompiled"), ours, rates) if rates else ""
+        print(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× | {share} |")
 
 
 if __name__ == "__main__":

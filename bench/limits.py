@@ -9,7 +9,6 @@ from pathlib import Path
 WORK: dict[str, tuple[str, float]] = {
     "sgemm-1024": ("f32", 2.147e9),
     "fused-map": ("bytes", 50.3e6),
-    "per-example-grad": ("bytes", 17.4e6),
     "embed-query": ("bytes", 42.5e6),
     "embed-batch": ("f32", 91.8e9),
     "embed-corpus": ("f32", 286e9),
