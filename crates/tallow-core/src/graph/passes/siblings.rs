@@ -9,6 +9,9 @@ use crate::graph::{Graph, Op, Step};
 use crate::primitive::{Primitive, Quantized};
 use crate::{Device, QType};
 
+/// All their results are alive at once, which a layer of many experts couldn't afford.
+const MOST_JOINED: usize = 4;
+
 pub(super) fn join_siblings(graph: &mut Graph) {
     // For each value, how many steps run before it exists.
     let mut made_after = vec![0; graph.specs.len()];
@@ -18,7 +21,8 @@ pub(super) fn join_siblings(graph: &mut Graph) {
         let Some((qtype, epilogue)) = projection(graph, &graph.steps[index]) else { continue };
         let first = eldest.entry((graph.steps[index].inputs[0], qtype)).or_insert(index);
         // A product moves up to the first of its family, so all that it reads must exist by then.
-        if *first == index || graph.steps[index].inputs.iter().any(|&id| made_after[id as usize] > *first) {
+        let can_move = graph.steps[index].inputs.iter().all(|&id| made_after[id as usize] <= *first);
+        if *first == index || !can_move || graph.steps[*first].outputs.len() == MOST_JOINED {
             *first = index;
             continue;
         }
@@ -71,5 +75,7 @@ mod tests {
         });
         let expected = "qmatmul|qmatmul+relu+add qmatmul qmatmul sin qmatmul+add";
         assert_eq!(after(&[fuse_epilogues, join_siblings], graph), expected);
+        let many = traced(&[&[1, 32]], |x| [(); 6].map(|()| narrow.project(&x[0])));
+        assert_eq!(after(&[join_siblings], many), "qmatmul|qmatmul|qmatmul|qmatmul qmatmul|qmatmul");
     }
 }
