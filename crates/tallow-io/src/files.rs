@@ -76,7 +76,7 @@ impl ModelFiles {
             Ok(content.tensors.into_iter().map(|(name, weight)| (name, weight.to_tensor())).collect())
         };
         match self.main_file().filter(|&name| folder.is_empty() && name != "config.json") {
-            Some(name) if name.ends_with(".index.json") => return read_sharded(&self.get(name)?, read),
+            Some(name) if name.ends_with(".index.json") => return read_sharded(name, &self.get(name)?, read),
             Some(name) => return read(name),
             None => {}
         }
@@ -84,8 +84,9 @@ impl ModelFiles {
             if self.find(&name)?.is_some() {
                 return read(&name);
             }
-            if let Some(index) = self.find(&format!("{name}.index.json"))? {
-                return read_sharded(&index, |shard| read(&path(shard)));
+            let name = name + ".index.json";
+            if let Some(index) = self.find(&name)? {
+                return read_sharded(&name, &index, read);
             }
         }
         // Asking again, as for a file that must exist, brings out why it couldn't be had.

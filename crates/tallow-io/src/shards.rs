@@ -13,15 +13,17 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-/// The tensors that an `.index.json` lists, from the shards that `read` reads by name.
+/// The tensors that the `.index.json` at `path` lists. Its shards lie beside it, and `read` reads them by path.
 pub(crate) fn read_sharded(
+    path: &str,
     index: &FileBytes,
     read: impl Fn(&str) -> Result<BTreeMap<String, Tensor>>,
 ) -> Result<BTreeMap<String, Tensor>> {
     let Index { weight_map } = serde_json::from_str(index.text()?).map_err(|cause| index.damaged(cause))?;
+    let folder = path.trim_end_matches(|letter| letter != '/');
     let mut shards = BTreeMap::new();
     for name in weight_map.values().collect::<BTreeSet<_>>() {
-        shards.insert(name, read(name).map_err(|error| error.context(index.name()))?);
+        shards.insert(name, read(&format!("{folder}{name}")).map_err(|error| error.context(index.name()))?);
     }
     let find = |(name, shard): (&String, &String)| match shards[shard].get(name) {
         Some(tensor) => Ok((name.clone(), tensor.clone())),

@@ -46,6 +46,14 @@ fn an_index_or_a_configuration_stands_for_its_model() {
 }
 
 #[test]
+fn shards_lie_beside_their_index() {
+    let (expected, whole) = (values(&sharded_in_memory("", "")).unwrap(), ModelSource::folder(fixture("")));
+    assert_eq!(whole.open().unwrap().tensors("sharded").unwrap().len(), expected.len());
+    let files = whole.with_main_file(format!("sharded/{INDEX}")).open().unwrap();
+    assert_eq!(values(&files).unwrap(), expected);
+}
+
+#[test]
 fn a_wrong_index_is_refused() {
     let shard = "model-00002-of-00002.safetensors";
     assert_fails(values(&sharded_in_memory(shard, "gone")), ErrorKind::NotFound, &[INDEX, "has no gone"]);
