@@ -31,12 +31,6 @@ pub(crate) struct Content {
     pub tensors: BTreeMap<String, Found<Weight>>,
 }
 
-impl From<Gguf> for Content {
-    fn from(Gguf { metadata, tensors }: Gguf) -> Self {
-        Self { metadata, tensors: tensors.into_iter().map(|(name, weight)| (name, Ok(weight))).collect() }
-    }
-}
-
 impl Content {
     pub fn dense(tensors: impl IntoIterator<Item = (String, Found)>) -> Self {
         let tensors = tensors.into_iter().map(|(name, found)| (name, found.map(Weight::from)));

@@ -12,19 +12,14 @@ use crate::{FileBytes, FileFormat, gguf, npy, pytorch, safetensors};
 /// Tells the format from the first bytes. `read_gguf` knows where the other parts of a split file are.
 pub(crate) fn content(
     file: &FileBytes,
-    read_gguf: impl FnOnce() -> Result<Content>,
+    read_gguf: impl FnOnce(&FileBytes) -> Result<Content>,
 ) -> Result<(FileFormat, Content)> {
     file.refuse_stand_in()?;
     if file.starts_with(gguf::MAGIC) {
-        return Ok((FileFormat::Gguf, read_gguf()?));
+        return Ok((FileFormat::Gguf, read_gguf(file)?));
     }
     let Some((format, mut content)) = read_dense(file).map_err(|error| error.context(file.name()))? else {
-        let strings = safetensors::read_safetensors_metadata(file)?;
-        let metadata = strings.into_iter().map(|(key, text)| (key, text.into())).collect();
-        return Ok((
-            FileFormat::Safetensors,
-            Content { metadata, ..Content::dense(safetensors::find_tensors(file)?) },
-        ));
+        return Ok((FileFormat::Safetensors, safetensors::read_content(file)?));
     };
     if format != FileFormat::Npz
         && content.tensors.len() == 1

@@ -9,7 +9,7 @@ use tallow_core::{Device, Error, ErrorKind, Result, Tensor};
 
 use crate::atomic::write_file;
 use crate::shards::read_sharded;
-use crate::{FileBytes, Gguf, WeightFile};
+use crate::{FileBytes, WeightFile, gguf};
 
 /// The files of an opened [`ModelSource`](crate::ModelSource), by their paths in the model's folder.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ impl ModelFiles {
     pub fn tensors(&self, folder: &str) -> Result<BTreeMap<String, Tensor>> {
         let path = |name: &str| if folder.is_empty() { name.into() } else { format!("{folder}/{name}") };
         let read = |name: &str| {
-            let content = WeightFile::read_with(&self.get(name)?, || Gguf::read_from(self, name))?;
+            let content = WeightFile::read_with(&self.get(name)?, |file| gguf::content_in(self, name, file))?;
             Ok(content.tensors.into_iter().map(|(name, weight)| (name, weight.to_tensor())).collect())
         };
         match self.main_file().filter(|&name| folder.is_empty() && name != "config.json") {

@@ -47,7 +47,8 @@ pub struct ListedTensor {
 /// ```
 pub fn inspect(path: impl AsRef<Path>) -> Result<Listing> {
     let (path, file) = (path.as_ref(), FileBytes::open(&path)?);
-    let (format, Content { metadata, tensors }) = detect::content(&file, || gguf::content_at(path, &file))?;
+    let (format, Content { metadata, tensors }) =
+        detect::content(&file, |file| gguf::content_at(path, file))?;
     let tensors = tensors.into_iter().map(|(name, found)| Ok((name, ListedTensor::of(found)?)));
     Ok(Listing { format, metadata, tensors: tensors.collect::<Result<_>>()? })
 }

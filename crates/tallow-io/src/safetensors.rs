@@ -9,7 +9,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::Serialize;
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
-use crate::content::{Found, Unreadable, all_loaded};
+use crate::content::{Content, Found, Unreadable, all_loaded};
 use crate::elements::{by_name, write_elements};
 use crate::parse::{HEADER_LIMIT, damaged, in_tensor, over_header_limit, unsupported};
 use crate::{AtomicFile, FileBytes};
@@ -41,11 +41,17 @@ pub fn load_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tenso
 
 /// The tensors of a safetensors file by name. They share the file's bytes.
 pub fn read_safetensors(file: &FileBytes) -> Result<BTreeMap<String, Tensor>> {
-    all_loaded(find_tensors(file)?, file)
+    let (header_len, header) = read_header(file)?;
+    all_loaded(find_tensors(file, header_len, &header)?, file)
 }
 
-pub(crate) fn find_tensors(file: &FileBytes) -> Result<BTreeMap<String, Found>> {
+pub(crate) fn read_content(file: &FileBytes) -> Result<Content> {
     let (header_len, header) = read_header(file)?;
+    let metadata = strings(&header).map(|(key, text)| (key, text.into())).collect();
+    Ok(Content { metadata, ..Content::dense(find_tensors(file, header_len, &header)?) })
+}
+
+fn find_tensors(file: &FileBytes, header_len: usize, header: &Metadata) -> Result<BTreeMap<String, Found>> {
     let data = PREFIX + header_len;
     let read = |(name, info): (String, &TensorInfo)| {
         let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == info.dtype) else {
@@ -62,7 +68,11 @@ pub(crate) fn find_tensors(file: &FileBytes) -> Result<BTreeMap<String, Found>> 
 
 /// The strings that a safetensors file keeps beside its tensors.
 pub fn read_safetensors_metadata(file: &FileBytes) -> Result<BTreeMap<String, String>> {
-    Ok(read_header(file)?.1.metadata().clone().into_iter().flatten().collect())
+    Ok(strings(&read_header(file)?.1).collect())
+}
+
+fn strings(header: &Metadata) -> impl Iterator<Item = (String, String)> {
+    header.metadata().clone().into_iter().flatten()
 }
 
 /// Saves a model, a map of tensors or any other tree, each tensor under its name. Absent gradients are left out.

@@ -7,7 +7,7 @@ use tallow_core::{Error, ErrorKind, Result, Tensor, Tree, Weight};
 
 use crate::content::Content;
 use crate::elements::by_name;
-use crate::{AtomicFile, FileBytes, FileFormat, Gguf, GgufValue, detect, npy, safetensors};
+use crate::{AtomicFile, FileBytes, FileFormat, Gguf, GgufValue, detect, gguf, npy, safetensors};
 
 /// The content of a file of any [`FileFormat`]. Where the format allows, its tensors share the file's bytes.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ pub struct WeightFile {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn load(path: impl AsRef<Path>) -> Result<WeightFile> {
-    WeightFile::read_with(&FileBytes::open(&path)?, || Gguf::open(&path))
+    WeightFile::read_with(&FileBytes::open(&path)?, |file| gguf::content_at(path.as_ref(), file))
 }
 
 /// Saves a model, a map of tensors or any other tree in the format that the extension of `path` names.
@@ -52,12 +52,15 @@ pub fn save(path: impl AsRef<Path>, tensors: &(impl Tree + ?Sized)) -> Result<()
 impl WeightFile {
     /// Like [`load`], for a file that may be in memory and isn't split.
     pub fn read(file: &FileBytes) -> Result<Self> {
-        Self::read_with(file, || Gguf::read(file))
+        Self::read_with(file, gguf::content_of)
     }
 
     /// `read_gguf` knows where the other parts of a split file are.
-    pub(crate) fn read_with(file: &FileBytes, read_gguf: impl FnOnce() -> Result<Gguf>) -> Result<Self> {
-        let (format, content) = detect::content(file, || read_gguf().map(Content::from))?;
+    pub(crate) fn read_with(
+        file: &FileBytes,
+        read_gguf: impl FnOnce(&FileBytes) -> Result<Content>,
+    ) -> Result<Self> {
+        let (format, content) = detect::content(file, read_gguf)?;
         let Gguf { metadata, tensors } = content.loaded(file)?;
         Ok(Self { format, metadata, tensors })
     }

@@ -69,13 +69,13 @@ impl Gguf {
 
     /// Reads a file that may be in memory, and isn't split.
     pub fn read(file: &FileBytes) -> Result<Self> {
-        split::read_parts(file, "", |_| Ok(file.clone()))?.loaded(file)
+        content_of(file)?.loaded(file)
     }
 
     /// Reads a model's file `name`, with its other parts if it is split.
     pub fn read_from(files: &ModelFiles, name: &str) -> Result<Self> {
         let file = files.get(name)?;
-        split::read_parts(&file, name, |part| files.get(part))?.loaded(&file)
+        content_in(files, name, &file)?.loaded(&file)
     }
 
     /// Writes version 3 as one file, which is replaced in one step and so may be the one that was read.
@@ -91,4 +91,14 @@ impl Gguf {
 pub(crate) fn content_at(path: &Path, file: &FileBytes) -> Result<Content> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     split::read_parts(file, &name, |part| FileBytes::open(path.with_file_name(part)))
+}
+
+/// Reads `file`, which a model calls `name`, with any other parts among the model's files.
+pub(crate) fn content_in(files: &ModelFiles, name: &str, file: &FileBytes) -> Result<Content> {
+    split::read_parts(file, name, |part| files.get(part))
+}
+
+/// Reads a file that has no place, and so can't have other parts.
+pub(crate) fn content_of(file: &FileBytes) -> Result<Content> {
+    split::read_parts(file, "", |_| Ok(file.clone()))
 }
