@@ -30,7 +30,7 @@ impl<'a> Cursor<'a> {
     pub fn expect(&self, count: u64, size: usize) -> Result<usize> {
         let end = self.position as u128 + u128::from(count) * size as u128;
         if end > self.bytes.len() as u128 {
-            Err(damaged("the header promises more than the file holds; was it cut off?"))
+            Err(past_the_end())
         } else if end > HEADER_LIMIT as u128 {
             Err(over_header_limit())
         } else {
@@ -78,6 +78,10 @@ pub(crate) fn damaged(cause: impl Into<String>) -> Error {
 
 pub(crate) fn unsupported(what: impl Display) -> Error {
     Error::new(ErrorKind::Unsupported, format!("{what} isn't supported"))
+}
+
+pub(crate) fn past_the_end() -> Error {
+    damaged("the header promises more than the file holds; was it cut off?")
 }
 
 pub(crate) fn over_header_limit() -> Error {

@@ -11,7 +11,7 @@ use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
 use crate::content::{Content, Found, Unreadable, all_loaded};
 use crate::elements::{by_name, write_elements};
-use crate::parse::{HEADER_LIMIT, damaged, in_tensor, over_header_limit, unsupported};
+use crate::parse::{HEADER_LIMIT, damaged, in_tensor, over_header_limit, past_the_end, unsupported};
 use crate::{AtomicFile, FileBytes};
 
 /// The size of the number that starts a file and gives its header's length.
@@ -198,9 +198,7 @@ fn explain(cause: &SafeTensorError, file: &[u8]) -> Error {
     match cause {
         HeaderTooLarge if !is_safetensors(file) => damaged("not a safetensors file"),
         HeaderTooLarge if promised <= file.len() as u64 => over_header_limit(),
-        HeaderTooLarge | HeaderTooSmall | InvalidHeaderLength => {
-            damaged("the header promises more than the file holds; was it cut off?")
-        }
+        HeaderTooLarge | HeaderTooSmall | InvalidHeaderLength => past_the_end(),
         MetadataIncompleteBuffer => {
             damaged("the file isn't the size that its header promises; was it cut off?")
         }

@@ -17,6 +17,7 @@ use std::path::Path;
 
 use tallow_core::{Error, ErrorKind, Result};
 
+use crate::parse::damaged;
 use input::Input;
 use resample::Resampler;
 
@@ -203,10 +204,6 @@ fn check_rate(rate: u32, kind: ErrorKind) -> Result<()> {
     }
     let (lowest, highest) = RATES.into_inner();
     Err(Error::new(kind, format!("the sample rate is {rate} Hz, but must be from {lowest} to {highest}")))
-}
-
-fn damaged(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Format, cause)
 }
 
 fn unsupported(cause: impl Into<String>) -> Error {

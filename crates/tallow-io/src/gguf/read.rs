@@ -8,7 +8,7 @@ use super::value::Field;
 use super::{ALIGNMENT_KEY, DEFAULT_ALIGNMENT, DTYPES, GgufValue, MAGIC};
 use crate::FileBytes;
 use crate::content::{Content, Found, Unreadable};
-use crate::parse::{AXES_LIMIT, Cursor, bytes_of, damaged, in_tensor, quoted, unsupported};
+use crate::parse::{AXES_LIMIT, Cursor, bytes_of, damaged, in_tensor, past_the_end, quoted, unsupported};
 
 /// GGML's other types: those for activations, those too new to check against a reference, and retired ones.
 const REFUSED_TYPES: &[(u32, &str)] = &[
@@ -106,7 +106,7 @@ impl Entry {
                 Some(end) if end == start => 0..0,
                 Some(end) if end <= file.len() && start >= *taken => start..end,
                 Some(end) if end <= file.len() => return Err(damaged("its bytes overlap another tensor's")),
-                _ => return Err(damaged("the header promises more than the file holds; was it cut off?")),
+                _ => return Err(past_the_end()),
             };
             *taken = range.end.max(*taken);
             file.part(range).tensor(dtype, shape)
