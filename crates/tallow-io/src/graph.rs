@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use tallow_core::internal::{describe_graph, graph_from_parts};
-use tallow_core::{Exported, Result, Tensor};
+use tallow_core::{Error, ErrorKind, Exported, Result, Tensor};
 
 use crate::{FileBytes, read_safetensors, read_safetensors_metadata, save_safetensors_with_metadata};
 
@@ -34,9 +34,10 @@ pub fn read_graph(file: &FileBytes) -> Result<Exported> {
     match metadata.get(VERSION_KEY).map(|version| version.parse::<u32>()) {
         Some(Ok(1..=VERSION)) => {}
         Some(Ok(newer @ 1..)) => {
-            return Err(file.damaged(format!(
+            let cause = format!(
                 "the graph has format version {newer}, and this release reads up to {VERSION}; upgrade Tallow"
-            )));
+            );
+            return Err(Error::new(ErrorKind::Unsupported, cause).context(file.name()));
         }
         Some(_) => return Err(file.damaged("the graph is damaged: its version isn't a number from 1 up")),
         None => return Err(file.damaged("this file has tensors, but isn't an exported graph")),

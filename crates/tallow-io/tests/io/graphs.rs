@@ -88,7 +88,7 @@ fn every_damaged_byte_is_noticed_or_harmless() {
     let version = bytes.windows(16).position(|text| text == br#"tallow_graph":"1"#).unwrap() + 15;
     assert_fails(
         read([&bytes[..version], b"2", &bytes[version + 1..]].concat()),
-        ErrorKind::Format,
+        ErrorKind::Unsupported,
         &["version 2", "upgrade"],
     );
     assert_fails(load_graph(fixture("dtypes.safetensors")), ErrorKind::Format, &["isn't an exported graph"]);
