@@ -13,6 +13,7 @@ mod init;
 mod layers;
 mod lora;
 mod module;
+mod precision;
 mod shard;
 mod weights;
 

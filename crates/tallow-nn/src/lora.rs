@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tallow_core::__macros::{Setting, Visitor};
 use tallow_core::internal::mark_as_weight;
-use tallow_core::{DType, Error, ErrorKind, LayerPath, Result, Tensor, Tree, Weight};
+use tallow_core::{Error, ErrorKind, LayerPath, Result, Tensor, Tree, Weight};
 
-use crate::checks::{ensure, widened};
+use crate::checks::ensure;
+use crate::precision::{wide_dtype, widened};
 use crate::weights::key_for;
 use crate::{Init, Shard, Weights};
 
@@ -214,7 +215,7 @@ impl Adapting {
         }
         let (weight, rank) = (stored.to_tensor(), self.lora.rank);
         // Half types would round small updates away.
-        let dtype = if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let dtype = wide_dtype(weight.dtype());
         // Each factor has one of the weight's axes, and is cut where that is.
         let factor = |name, shape, init, axis| -> Result<_> {
             let whole = Weight::from(self.factor(&layer.join(name), shape, init)?);

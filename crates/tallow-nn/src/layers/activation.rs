@@ -7,8 +7,9 @@ use tallow_core::internal::op;
 use tallow_core::{LayerPath, Result, Tensor, Tree, layer_span};
 
 use super::norm::{expect_channels, per_channel};
-use crate::checks::{ensure, in_full_precision};
+use crate::checks::ensure;
 use crate::module::{pathless_span, stateless_modules};
+use crate::precision::in_full_precision;
 use crate::{Init, Weights};
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;

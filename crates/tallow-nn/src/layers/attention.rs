@@ -4,7 +4,8 @@ use tallow_core::internal::op;
 use tallow_core::{AttentionOptions, DType, LayerPath, Result, Tensor, Tree, keep, layer_span};
 
 use super::linear::project;
-use crate::checks::{ensure, sizes, widened};
+use crate::checks::{ensure, sizes};
+use crate::precision::widened;
 use crate::{Context, Dropout, Init, Linear, Module, Weights};
 
 /// Which keys each query sees. The restrictions add up.

@@ -4,9 +4,10 @@ use tallow_core::internal::op;
 use tallow_core::{DType, Dim, LayerPath, Result, Tensor, Tree, layer_span};
 
 use super::norm::{Affine, expect_channels, per_channel};
-use crate::checks::{ensure, in_full_precision, widened};
+use crate::checks::ensure;
 use crate::context::Statistic;
 use crate::data::Portion;
+use crate::precision::{in_full_precision, widened};
 use crate::{Context, Init, Module, Weights};
 
 /// Gives each channel of `[batch, channels, ..]` mean 0 and variance 1, then a learned scale and shift.

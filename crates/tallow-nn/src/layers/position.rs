@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tallow_core::internal::op;
 use tallow_core::{DType, Dim, Tensor, Tree};
 
-use crate::checks::{ensure, in_full_precision, widened};
+use crate::checks::ensure;
 use crate::module::{pathless_span, stateless_modules};
+use crate::precision::{in_full_precision, wide_dtype, widened};
 
 /// `width / 2` angles for each position, and where their two parts go.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,8 +137,7 @@ impl Rope {
     #[track_caller]
     pub fn forward_at(&self, x: &Tensor, offset: impl Into<Dim>) -> Tensor {
         op("rope", || {
-            let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-            Ok(self.at(&(Tensor::arange(x.dim(-2)) + offset.into()).cast(dtype)).apply(x))
+            Ok(self.at(&(Tensor::arange(x.dim(-2)) + offset.into()).cast(wide_dtype(x.dtype()))).apply(x))
         })
     }
 }

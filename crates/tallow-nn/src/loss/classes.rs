@@ -4,8 +4,9 @@ use tallow_core::internal::op;
 use tallow_core::{DType, Result, Tensor};
 
 use super::{Reduction, expect_same_shape, loss};
-use crate::checks::{are_equal, ensure, sizes, widened};
+use crate::checks::{are_equal, ensure, sizes};
 use crate::layers::softplus;
+use crate::precision::widened;
 
 /// The options of [`cross_entropy_with`] and [`nll_loss_with`].
 #[derive(Clone, Debug)]
@@ -87,7 +88,7 @@ impl ClassOptions {
                 on_target * (smoothing - 1.0) - weighted().mean(-1) * smoothing
             }
         };
-        if targets.dtype().is_float() {
+        if targets.dtype().is_float() || targets.dtype().is_complex() {
             let targets = widened(targets).moveaxis(self.axis, -1);
             expect_same_shape(log_probabilities, &targets)
                 .map_err(|error| error.context("float targets are probabilities"))?;

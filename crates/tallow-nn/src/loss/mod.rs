@@ -17,7 +17,8 @@ pub use classes::{
 pub use ranking::{cosine_similarity_loss, margin_ranking_loss, triplet_loss};
 pub use regression::{gaussian_nll_loss, huber_loss, l1_loss, log_cosh_loss, mse_loss, smooth_l1_loss};
 
-use crate::checks::{are_equal, ensure, sizes, widened};
+use crate::checks::{are_equal, ensure, sizes};
+use crate::precision::widened;
 
 /// What becomes of the losses of single examples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

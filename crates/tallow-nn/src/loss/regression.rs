@@ -5,8 +5,9 @@ use std::f64::consts::LN_2;
 use tallow_core::Tensor;
 
 use super::{Reduction, loss};
-use crate::checks::{ensure, widened};
+use crate::checks::ensure;
 use crate::layers::softplus;
+use crate::precision::widened;
 
 /// The squared error.
 #[track_caller]

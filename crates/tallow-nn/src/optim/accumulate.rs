@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tallow_core::{Tensor, Tree};
 
-use super::{Optimizer, invalid, is_trainable, settled, widened, zip_tensors};
+use super::{Optimizer, invalid, is_trainable, settled, zip_tensors};
+use crate::precision::widened;
 
 /// An optimizer that adds gradients up, and steps with their mean at every `n`th update.
 ///

@@ -2,7 +2,8 @@
 
 use tallow_core::{Tensor, Tree};
 
-use super::{Optimizer, invalid, widened};
+use super::{Optimizer, invalid};
+use crate::precision::widened;
 
 /// Scales all gradients by one factor so that their joint L2 norm is at most `max_norm`.
 /// Returns them with the norm that they had.

@@ -82,8 +82,3 @@ fn invalid(message: impl Into<String>) -> Tensor {
 fn is_trainable(weight: &Tensor) -> bool {
     weight.dtype().is_float() && !weight.is_frozen()
 }
-
-/// Half types are too coarse to take small steps in, so steps are computed in `f32`.
-fn widened(tensor: &Tensor) -> Tensor {
-    tensor.cast(tensor.dtype().promote(tallow_core::DType::F32))
-}

@@ -7,7 +7,8 @@ use std::ops::Index;
 use tallow_core::{DType, Device, Dim, Group, Tensor, Tree};
 
 use super::sharded::{Home, share_out, spread_weights};
-use super::{Schedule, invalid, is_trainable, settled, widened, zip_tensors};
+use super::{Schedule, invalid, is_trainable, settled, zip_tensors};
+use crate::precision::widened;
 
 /// An optimizer's settings, and the formula that they are part of.
 pub(super) trait Rule: Clone + PartialEq + Debug + Default + Send + Sync + 'static {

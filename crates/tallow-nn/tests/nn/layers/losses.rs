@@ -80,3 +80,18 @@ fn mistakes_are_errors() {
         "mse_loss: the shapes [2, 1] and [2] differ"
     );
 }
+
+#[test]
+fn a_complex_input_is_refused_and_not_cut_to_its_real_part() {
+    let real = Tensor::ones([2, 2], DType::F32);
+    let complex = Tensor::complex(&real, &real);
+    assert_eq!(message(&mse_loss(&real, &complex, Mean)), "mse_loss: c64 would lose its imaginary part");
+    for result in [
+        cross_entropy(&complex, &real),
+        cross_entropy(&real, &complex.get(0, 0)),
+        tallow_nn::Activation::Softplus.forward(&complex),
+        tallow_nn::optim::clip_grad_norm(&complex, 1.0).1,
+    ] {
+        assert!(message(&result).contains("imaginary"), "{}", message(&result));
+    }
+}
