@@ -8,7 +8,7 @@ const KNEE: f64 = 1000.0;
 /// Filters of equal area that are triangles in hertz, as librosa's are.
 pub(super) fn slaney(bins: usize, bands: usize, top: f64) -> Tensor {
     let step = 6.4f64.ln() / 27.0;
-    let mels = evenly(15.0 + (top / KNEE).ln() / step, bands + 2);
+    let mels = evenly(15.0 + (top / KNEE).ln() / step, bands.saturating_add(2));
     let corners = mels.lt(15).select(&mels / 15, ((&mels - 15) * step).exp()) * KNEE;
     let widths = corners.narrow(0, 2, bands) - corners.narrow(0, 0, bands);
     (triangles(&evenly(top, bins), &corners) * 2 / widths).cast(DType::F32)

@@ -107,10 +107,11 @@ impl MultiHeadAttention {
             InvalidInput,
             "a width of {width} doesn't split into {heads} heads"
         );
+        let stacked = width.saturating_mul(3);
         let matrix =
             |name, shape: [usize; 2]| weights.get_or_init(name, shape, Init::GlorotUniform { gain: 1.0 });
         let projections = if widths == [width; 3] {
-            Projections::Stacked { in_proj_weight: matrix("in_proj_weight", [3 * width, width])? }
+            Projections::Stacked { in_proj_weight: matrix("in_proj_weight", [stacked, width])? }
         } else {
             Projections::Separate {
                 q_proj_weight: matrix("q_proj_weight", [width, width])?,
@@ -122,7 +123,7 @@ impl MultiHeadAttention {
         Ok(Self {
             projections,
             in_proj_bias: bias
-                .map(|init| weights.get_or_init("in_proj_bias", [3 * width], init))
+                .map(|init| weights.get_or_init("in_proj_bias", [stacked], init))
                 .transpose()?,
             out_proj: Linear::build(width, width, bias, &weights.at("out_proj"))?,
             heads,

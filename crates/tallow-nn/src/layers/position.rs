@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tallow_core::internal::op;
-use tallow_core::{DType, Dim, Tensor, Tree};
+use tallow_core::{DType, Dim, Result, Tensor, Tree};
 
 use crate::checks::ensure;
 use crate::module::{pathless_span, stateless_modules};
@@ -37,17 +37,25 @@ impl Waves {
         Waves { pairing: if is_interleaved { Pairing::Neighbours } else { Pairing::Halves }, ..self }
     }
 
-    fn angles(&self, positions: &Tensor) -> tallow_core::Result<Tensor> {
+    fn angles(&self, positions: &Tensor) -> Result<Tensor> {
         let width = self.width;
         ensure!(width.is_multiple_of(2), InvalidInput, "a width of {width} doesn't split into pairs");
         let frequencies = match &self.frequencies {
             Frequencies::Geometric(base) => {
-                (0..width).step_by(2).map(|index| base.powf(-(index as f64) / width as f64)).collect()
+                table(width / 2, |pair| base.powf(-((2 * pair) as f64) / width as f64))?
             }
             Frequencies::Given(frequencies) => frequencies.to_vec(),
         };
         Ok(positions.unsqueeze(-1) * Tensor::from_vec(frequencies, [width / 2]).cast(positions.dtype()))
     }
+}
+
+/// The first `count` entries. A count that can't be held is an error, where `collect` would end the program.
+fn table<T>(count: usize, entry: impl Fn(usize) -> T) -> Result<Vec<T>> {
+    let mut entries = Vec::new();
+    ensure!(entries.try_reserve_exact(count).is_ok(), OutOfMemory, "{count} values don't fit in memory");
+    entries.extend((0..count).map(entry));
+    Ok(entries)
 }
 
 /// Which features of the last axis make a pair.
@@ -228,7 +236,7 @@ impl Alibi {
                 let step = if head < even { (head + 1) as f32 } else { (head - even) as f32 + 0.5 };
                 -(-8.0 * step / even as f32).exp2()
             };
-            let slopes = Tensor::from_vec((0..self.heads).map(slope).collect(), [self.heads, 1, 1]);
+            let slopes = Tensor::from_vec(table(self.heads, slope)?, [self.heads, 1, 1]);
             let distances = Tensor::arange(keys) - (Tensor::arange(queries) + (keys - queries)).unsqueeze(1);
             Ok(slopes * distances.abs().cast(DType::F32))
         })

@@ -60,8 +60,8 @@ impl Cells {
     fn new(gates: usize, options: &RecurrentOptions, weights: &Weights) -> Result<Cells> {
         let RecurrentOptions { inputs, hidden, layers, directions, has_bias } = *options;
         ensure!(layers > 0, InvalidInput, "a recurrent net needs at least one layer");
-        let (rows, mut tensors) = (gates * hidden, BTreeMap::new());
-        for cell in 0..layers * directions {
+        let (rows, mut tensors) = (hidden.saturating_mul(gates), BTreeMap::new());
+        for cell in 0..layers.saturating_mul(directions) {
             let inputs = if cell < directions { inputs } else { directions * hidden };
             let shapes = [
                 ("weight_ih", vec![rows, inputs]),

@@ -86,6 +86,24 @@ fn a_wrong_input_names_the_callers_line() {
 }
 
 #[test]
+fn a_size_that_wrapped_around_is_an_error() {
+    let (huge, w, x) = (usize::MAX - 1, &Weights::random(0), Tensor::ones([1, 400], DType::F32));
+    let results = [
+        Linear::new(huge, huge, w).map(drop),
+        Conv1d::new(huge, huge, [huge], w).map(drop),
+        MultiHeadAttention::new(huge, 2, w).map(drop),
+        Lstm::new(&RecurrentOptions::new(2, huge).layers(huge).bidirectional(true), w).map(drop),
+        Rope::new(huge).forward(&x).eval(),
+        SinusoidalPositionalEncoding::new(huge).forward(&x).eval(),
+        Alibi::new(huge).bias(1, 1).eval(),
+        LogMel::whisper(huge).forward(&x).eval(),
+    ];
+    for (case, result) in results.iter().enumerate() {
+        assert!(result.is_err(), "case {case}");
+    }
+}
+
+#[test]
 fn each_layer_opens_its_span() {
     struct Recorder(Arc<Mutex<Vec<&'static str>>>);
 
