@@ -1,13 +1,13 @@
 //! What changes as a model runs.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 
-use tallow_core::__macros::{Leaf, Setting, Visitor};
+use tallow_core::__macros::{Leaf, Visitor};
 use tallow_core::internal::uniform_after;
 use tallow_core::{DType, Dim, Error, ErrorKind, Key, LayerPath, Tensor, Tree};
 
 use crate::data::Portion;
+use crate::labels::labels;
 
 /// The mode, the random key and the running statistics of a model's forward passes.
 ///
@@ -142,23 +142,5 @@ impl Tree for Statistic {
 
 /// For each tensor of `model`, its path if it is a statistic.
 fn statistic_paths(model: &(impl Tree + ?Sized)) -> Vec<Option<LayerPath>> {
-    #[derive(Default)]
-    struct Finder {
-        next: Option<LayerPath>,
-        paths: Vec<Option<LayerPath>>,
-    }
-
-    impl<'a> Visitor<'a> for Finder {
-        fn setting(&mut self, setting: &'a dyn Setting) {
-            self.next = (setting as &dyn Any).downcast_ref().map(|StatisticPath(path)| path.clone());
-        }
-
-        fn tensor(&mut self, _: &'a Tensor) {
-            self.paths.push(self.next.take());
-        }
-    }
-
-    let mut finder = Finder::default();
-    model.walk(&mut finder);
-    finder.paths
+    labels(model, |StatisticPath(path)| [path.clone()])
 }

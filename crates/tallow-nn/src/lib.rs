@@ -10,6 +10,7 @@ mod buckets;
 mod checks;
 mod context;
 mod init;
+mod labels;
 mod layers;
 mod lora;
 mod module;

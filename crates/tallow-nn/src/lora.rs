@@ -1,14 +1,13 @@
 //! Low-rank adapters for the linear layers of any model.
 
-use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tallow_core::__macros::{Setting, Visitor};
 use tallow_core::internal::mark_as_weight;
 use tallow_core::{Error, ErrorKind, LayerPath, Result, Tensor, Tree, Weight};
 
 use crate::checks::ensure;
+use crate::labels::labels;
 use crate::precision::{wide_dtype, widened};
 use crate::weights::key_for;
 use crate::{Init, Shard, Weights};
@@ -112,10 +111,12 @@ impl Lora {
     /// This adapter with the values that it now has in `model`, which came from [`apply`](Lora::apply).
     #[must_use]
     pub fn updated_from(&self, model: &impl Tree) -> Lora {
-        let mut finder = AdapterFinder::default();
-        model.walk(&mut finder);
-        let whole = model.named_tensors().into_iter().filter(|(name, _)| self.owns(name));
-        self.clone().with_tensors(whole.map(|(name, tensor)| (name, tensor.clone())).chain(finder.found))
+        let paths = labels(model, |Site(layer)| [layer.join(DOWN), layer.join(UP)]);
+        let owned = model.named_tensors().into_iter().zip(paths).filter_map(|((name, tensor), path)| {
+            let name = path.map(|path| path.to_string()).or(self.owns(&name).then_some(name))?;
+            Some((name, tensor.clone()))
+        });
+        self.clone().with_tensors(owned)
     }
 
     fn build<M>(
@@ -278,22 +279,3 @@ impl Adapter {
 /// be named otherwise.
 #[derive(Clone, Debug, PartialEq)]
 struct Site(LayerPath);
-
-#[derive(Default)]
-struct AdapterFinder {
-    /// The names of the tensors that come next, in reverse.
-    awaited: Vec<LayerPath>,
-    found: Vec<(String, Tensor)>,
-}
-
-impl<'a> Visitor<'a> for AdapterFinder {
-    fn setting(&mut self, setting: &'a dyn Setting) {
-        if let Some(Site(layer)) = (setting as &dyn Any).downcast_ref() {
-            self.awaited = vec![layer.join(UP), layer.join(DOWN)];
-        }
-    }
-
-    fn tensor(&mut self, tensor: &'a Tensor) {
-        self.found.extend(self.awaited.pop().map(|name| (name.to_string(), tensor.clone())));
-    }
-}

@@ -45,32 +45,9 @@ impl Home {
     /// For each tensor of `tree`, where it is kept, unless every rank has it.
     #[cfg(feature = "io")]
     pub fn of_each(tree: &impl Tree) -> Vec<Option<Lodged<'_>>> {
-        use std::any::Any;
-
-        use tallow_core::__macros::{Setting, Visitor};
-
-        #[derive(Default)]
-        struct Finder<'a> {
-            /// For the tensors that come next, in reverse.
-            awaited: Vec<Lodged<'a>>,
-            found: Vec<Option<Lodged<'a>>>,
-        }
-
-        impl<'a> Visitor<'a> for Finder<'a> {
-            fn setting(&mut self, setting: &'a dyn Setting) {
-                if let Some(Some(home)) = (setting as &dyn Any).downcast_ref::<Option<Home>>() {
-                    self.awaited = home.shapes.iter().rev().map(|shape| (home, &shape[..])).collect();
-                }
-            }
-
-            fn tensor(&mut self, _: &'a Tensor) {
-                self.found.push(self.awaited.pop());
-            }
-        }
-
-        let mut finder = Finder::default();
-        tree.walk(&mut finder);
-        finder.found
+        crate::labels::labels(tree, |home: &Option<Home>| {
+            home.iter().flat_map(|home| home.shapes.iter().map(move |shape| (home, &shape[..])))
+        })
     }
 }
 
