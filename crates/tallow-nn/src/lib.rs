@@ -23,11 +23,18 @@ pub mod loss;
 pub mod optim;
 pub mod train;
 
-pub use audio::{LogMel, Stft};
-pub use context::Context;
-pub use init::Init;
-pub use layers::*;
-pub use lora::Lora;
-pub use module::{Module, Sequential};
-pub use shard::{Shard, Split};
-pub use weights::Weights;
+pub use api::*;
+pub use layers::sharding::has_sharded_layers;
+
+/// Everything here is `tallow::nn`, and so promised to users. The rest of the crate serves the other Tallow crates.
+pub mod api {
+    pub use crate::audio::{LogMel, Stft};
+    pub use crate::context::Context;
+    pub use crate::init::Init;
+    pub use crate::layers::*;
+    pub use crate::lora::Lora;
+    pub use crate::module::{Module, Sequential};
+    pub use crate::shard::{Shard, Split};
+    pub use crate::weights::Weights;
+    pub use crate::{data, loss, optim, train};
+}

@@ -46,7 +46,7 @@ pub mod models {
 
 /// Layers and their weights, losses, optimizers, data and the training loop.
 pub mod nn {
-    pub use tallow_nn::*;
+    pub use tallow_nn::api::*;
 }
 
 /// The names that most programs use.

@@ -12,7 +12,7 @@ mod norm;
 mod position;
 mod recurrent;
 mod resize;
-mod sharding;
+pub(crate) mod sharding;
 mod subsampling;
 mod transformer;
 
@@ -29,7 +29,6 @@ pub use norm::{GroupNorm, InstanceNorm, LayerNorm, RmsNorm};
 pub use position::{Alibi, Rope, Rotation, SinusoidalPositionalEncoding};
 pub use recurrent::{Gru, Lstm, RecurrentOptions, Rnn};
 pub use resize::{AvgPool1d, AvgPool2d, AvgPool3d, Flatten, MaxPool1d, MaxPool2d, MaxPool3d, Upsample};
-pub use sharding::has_sharded_layers;
 pub use subsampling::{ConvSubsampling, SubsamplingCache, SubsamplingKind, SubsamplingOptions};
 pub use transformer::{
     Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,

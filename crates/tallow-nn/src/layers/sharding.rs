@@ -26,7 +26,6 @@ impl Sharding {
 }
 
 /// Whether `model` has a layer of which this process holds only a part.
-#[doc(hidden)]
 pub fn has_sharded_layers(model: &(impl Tree + ?Sized)) -> bool {
     struct Finder(bool);
 

@@ -9,7 +9,7 @@ use super::TrainState;
 use super::folder::RunFolder;
 use crate::buckets::in_buckets;
 use crate::checks::ensure;
-use crate::layers::has_sharded_layers;
+use crate::has_sharded_layers;
 
 /// Ranks that differ in these would each train on their own idea of a batch, or wait for each other for ever.
 pub(super) fn expect_same(settings: &str, group: &Group) -> Result<()> {
