@@ -41,7 +41,7 @@ impl Rule for MuonRule {
             let [rows, columns] = matrix.dims();
             // The iteration multiplies square matrices of the first axis's size, so the shorter goes first.
             let (direction, size) = if rows.get().ok() > columns.get().ok() {
-                let aspect = Tensor::full([0; 0], rows, DType::F32) / columns;
+                let aspect = Tensor::full((), rows, DType::F32) / columns;
                 (orthogonalized(&matrix.t(), self.iterations).t(), rate * aspect.sqrt())
             } else {
                 (orthogonalized(&matrix, self.iterations), rate.clone())

@@ -36,7 +36,7 @@ impl Shard {
     }
 
     /// The places that it takes of a weight.
-    pub(crate) fn places(self, weight: &Weight) -> Result<Range<usize>> {
+    fn places(self, weight: &Weight) -> Result<Range<usize>> {
         let (shape, axis) = (weight.shape()?, self.axis);
         ensure!(axis < shape.len(), Shape, "the shape {shape:?} has no axis {axis} to shard");
         let block = self.block_of(weight).0;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tallow_core::internal::op;
 use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Tree, eval};
 
+use crate::checks::{are_equal, ensure, sizes};
 use crate::data::Portion;
 
 const LOSS: &str = "loss";
@@ -155,18 +157,16 @@ impl Average {
 /// ```
 #[track_caller]
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Tensor {
-    tallow_core::internal::op("accuracy", || {
+    op("accuracy", || {
         let guesses = logits.argmax(-1);
-        guesses.check().and(labels.check())?;
         // Broadcasting would compare every guess with every label.
-        if guesses.all_dims() != labels.all_dims() {
-            let message = format!(
-                "logits of shape {:?} can't have labels of {:?}",
-                logits.all_dims(),
-                labels.all_dims()
-            );
-            return Err(Error::new(ErrorKind::Shape, message));
-        }
+        let (examples, given) = (sizes(&guesses)?, sizes(labels)?);
+        ensure!(
+            are_equal(&examples, &given)?,
+            Shape,
+            "logits of shape {:?} can't have labels of {given:?}",
+            logits.all_dims()
+        );
         let count = |is_counted: Tensor| is_counted.cast(DType::F32).sum(..);
         Ok(count(guesses.eq(labels)) / count(labels.ge(0)).maximum(1))
     })

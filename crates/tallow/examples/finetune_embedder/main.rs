@@ -13,8 +13,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use pairs::Pair;
 use tallow::models::{Prompt, SentenceEncoder};
-use tallow::nn::loss::cross_entropy;
-use tallow::nn::optim::{AdamW, Schedule, clip_grad_norm};
+use tallow::nn::optim::clip_grad_norm;
 use tallow::prelude::*;
 use tallow::{Embedder, Error, ErrorKind};
 

@@ -95,3 +95,12 @@ fn a_complex_input_is_refused_and_not_cut_to_its_real_part() {
         assert!(message(&result).contains("imaginary"), "{}", message(&result));
     }
 }
+
+#[test]
+fn accuracy_takes_the_batches_that_the_loss_takes() {
+    let score =
+        tallow::compile(|(logits, labels): (Tensor, Tensor)| tallow_nn::train::accuracy(&logits, &labels));
+    let (score, logits) = (score.dynamic_axis("0", 0, "batch"), Tensor::new([[1.0f32, 0.0], [1.0, 0.0]]));
+    assert_eq!(values(&score.call((logits.clone(), Tensor::new([0, 1]))).unwrap()), [0.5]);
+    assert!(score.call((logits, Tensor::new([[0], [1]]))).is_err());
+}
