@@ -32,6 +32,11 @@ pub trait Axes {
     fn is_kept(&self, _: Sealed) -> bool {
         false
     }
+    /// How many axes come before these, if they are none. Only a range has a place of its own.
+    #[doc(hidden)]
+    fn place_if_empty(&self, rank: usize, _: Sealed) -> Result<usize> {
+        Ok(rank)
+    }
 }
 
 /// The positions of `axes` among `rank` axes, in the order given.
@@ -77,6 +82,10 @@ impl<A: Axes> Axes for &A {
 
     fn is_kept(&self, _: Sealed) -> bool {
         (**self).is_kept(Sealed)
+    }
+
+    fn place_if_empty(&self, rank: usize, _: Sealed) -> Result<usize> {
+        (**self).place_if_empty(rank, Sealed)
     }
 }
 
@@ -126,6 +135,11 @@ macro_rules! range_axes {
                 let $this = self;
                 Ok($positions.collect())
             }
+
+            fn place_if_empty(&self, $rank: usize, _: Sealed) -> Result<usize> {
+                let $this = self;
+                Ok($positions.start)
+            }
         }
     )*};
 }
@@ -135,5 +149,5 @@ range_axes! {
     [A: Axis] Range<A>: |range, rank| bound_of(range.start, rank)?..bound_of(range.end, rank)?;
     [A: Axis] RangeFrom<A>: |range, rank| bound_of(range.start, rank)?..rank;
     [A: Axis] RangeTo<A>: |range, rank| 0..bound_of(range.end, rank)?;
-    [A: Axis] RangeInclusive<A>: |range, rank| axis_of(*range.start(), rank)?..=axis_of(*range.end(), rank)?;
+    [A: Axis] RangeInclusive<A>: |range, rank| axis_of(*range.start(), rank)?..axis_of(*range.end(), rank)? + 1;
 }

@@ -3,6 +3,7 @@
 use crate::axes::{axes_of, axis_of};
 use crate::error::{bail, ensure};
 use crate::primitive::{Concat, View};
+use crate::sealed::Sealed;
 use crate::shape::{PerAxis, Shape, shape_of};
 use crate::tensor::op;
 use crate::{Axes, Axis, Dim, IntoShape, Result, Tensor};
@@ -24,18 +25,19 @@ impl Tensor {
         op("reshape", || self.reshaped(resolve_unknown_size(shape_of(shape)?, self.sizes()?)?))
     }
 
-    /// Merges neighbouring axes into one: `flatten(..)` gives a vector, and `flatten(1..)` a matrix.
+    /// Merges neighbouring axes into one: `flatten(..)` gives a vector, and `flatten(1..)` a matrix. An empty
+    /// range becomes an axis of size 1, so `flatten(..-1)` makes a vector one row.
     #[track_caller]
     pub fn flatten(&self, axes: impl Axes) -> Tensor {
         op("flatten", || {
             let shape = self.sizes()?;
-            let axes = axes_of(&axes, shape.len())?;
+            let (if_empty, axes) = (axes.place_if_empty(shape.len(), Sealed)?, axes_of(&axes, shape.len())?);
             ensure!(
                 axes.windows(2).all(|pair| pair[0] + 1 == pair[1]),
                 Shape,
                 "axes {axes:?} aren't neighbours"
             );
-            let first = axes.first().copied().unwrap_or(shape.len());
+            let first = axes.first().copied().unwrap_or(if_empty);
             let (before, (merged, after)) = (&shape[..first], shape[first..].split_at(axes.len()));
             self.reshaped([before, &[merged.iter().copied().product()], after].concat()[..].into())
         })

@@ -65,3 +65,10 @@ fn shapes_broadcast_or_say_why_not() {
     assert_eq!(Tensor::broadcast_shapes([2, 1, 3], [4, 1]).unwrap(), [2, 4, 3].map(tallow::Dim::from));
     assert_eq!(Tensor::broadcast_shapes([2], [3]).unwrap_err().kind(), tallow::ErrorKind::Shape);
 }
+
+#[test]
+fn flattening_no_axes_leaves_one_of_size_one_in_their_place() {
+    let (vector, matrix) = (counting(&[3]), counting(&[2, 3]));
+    let flattened = [vector.flatten(..-1), vector.flatten(1..), matrix.flatten(1..matrix.rank() - 1)];
+    assert_eq!(flattened.map(|x| x.shape().unwrap()), [vec![1, 3], vec![3, 1], vec![2, 1, 3]]);
+}
