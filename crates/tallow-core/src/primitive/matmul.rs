@@ -8,8 +8,8 @@ use crate::{DType, Result, Tensor};
 
 /// `[batch.., m, k]` by `[batch.., k, n]`, or by one `[k, n]` matrix that the whole batch shares.
 ///
-/// The shared form is a linear layer. Keeping it apart from broadcasting makes it one large product. Its
-/// matrix may be of a half type when the batch is `f32`.
+/// The shared form is a linear layer. Keeping it apart from broadcasting makes it one large product. The
+/// second input may be of a half type when the first is `f32`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Matmul;
 
@@ -39,7 +39,7 @@ impl Rules for Matmul {
             (false, true) if b.rank() == 2 => {
                 linear.give(1, || cotangent.flatten(..-1).t().matmul(&a.flatten(..-1)).cast(b.dtype()).t())
             }
-            (false, true) => linear.give(1, || a.t().matmul(cotangent)),
+            (false, true) => linear.give(1, || a.t().matmul(cotangent).cast(b.dtype())),
             _ => return not_linear(self.name()),
         }
         Ok(())

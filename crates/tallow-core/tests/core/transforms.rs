@@ -129,6 +129,13 @@ fn vmap_batches_instead_of_looping() {
 }
 
 #[test]
+fn mapped_half_weights_get_gradients_of_their_own_dtype() {
+    let (x, weights) = (counting(&[1, 2]), counting(&[3, 2, 1]).cast(DType::BF16));
+    let gradient = grad(|weights| vmap(|weight| x.matmul(weight), weights, 0, 0).sum(..), &weights);
+    assert_eq!((gradient.dtype(), values(&gradient)), (DType::BF16, vec![0., 1., 0., 1., 0., 1.]));
+}
+
+#[test]
 fn vmap_says_what_is_wrong() {
     let (pair, mut escaped) = ((counting(&[2]), counting(&[3])), None);
     let read = vmap(|x| x.item::<f32>().map(|_| x.clone()), &pair.0, 0, 0);
