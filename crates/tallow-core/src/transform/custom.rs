@@ -65,8 +65,10 @@ where
     })
 }
 
+/// `structure` with its tensors replaced, apart from the absent ones.
 fn like<T: Tree + Clone>(structure: &T, tensors: &[Tensor]) -> T {
-    refilled(structure.clone(), tensors.iter().cloned())
+    let pairs = structure.tensors().into_iter().zip(tensors);
+    refilled(structure.clone(), pairs.map(|(old, new)| if old.is_absent() { old } else { new }).cloned())
 }
 
 /// `derivative` is given the input's and the output's structure, emptied so that it keeps no values alive.
@@ -78,12 +80,17 @@ fn overridden<X: Tree + Clone, Y: Tree + Clone>(
     derivative: impl FnOnce(X, Y) -> Derivative,
 ) -> Y {
     let output = function(&input.map_tensors(Tensor::stop_gradient));
-    let (inputs, absent) = (input.tensors(), Tensor::absent());
-    let derivative =
-        Arc::new(derivative(input.map_tensors(|_| absent.clone()), output.map_tensors(|_| absent.clone())));
+    let (inputs, nothing) = (input.tensors(), Tensor::new(false));
+    let emptied = |tensor: &Tensor| if tensor.is_absent() { tensor.clone() } else { nothing.clone() };
+    let derivative = Arc::new(derivative(input.map_tensors(emptied), output.map_tensors(emptied)));
     let primitive = Overridden { input_count: inputs.len(), derivative };
-    let outputs = within(name, || Tensor::apply_several(primitive, &[inputs, output.tensors()].concat()));
-    refilled_or_failed(output, outputs)
+    // One absent operand would make every result absent.
+    let all = inputs.into_iter().chain(output.tensors());
+    let operands: Vec<_> = all.map(|tensor| if tensor.is_absent() { &nothing } else { tensor }).collect();
+    match within(name, || Tensor::apply_several(primitive, &operands)) {
+        Ok(outputs) => like(&output, &outputs),
+        Err(error) => refilled_or_failed(output, Err(error)),
+    }
 }
 
 /// An op computed by your own code, which the transforms treat as a primitive.

@@ -186,6 +186,15 @@ fn checkpoint_computes_its_function_again_just_before_its_backward_pass() {
 }
 
 #[test]
+fn a_custom_derivative_takes_a_tree_with_absent_tensors() {
+    let tripled = |pair: &[Tensor; 2]| custom_vjp(Clone::clone, |_, _, dy| dy.map_tensors(|dy| dy * 3), pair);
+    let pair = [Tensor::new(2.0f32), Tensor::absent()];
+    for (result, expected) in [(tripled(&pair), 2.0), (grad(tripled, &pair), 3.0)] {
+        assert_eq!((values(&result[0]), result[1].is_absent()), (vec![expected], true));
+    }
+}
+
+#[test]
 fn a_missing_derivative_is_an_error_and_never_a_zero() {
     struct Opaque(Option<Tensor>);
 
