@@ -29,11 +29,11 @@ pub fn checkpoint<X: Tree + Clone, Y: Tree>(function: impl FnOnce(&X) -> Y, inpu
     }
     let trace = Tracing::start(Kind::Subgraph);
     let is_sound = |tensor: &Tensor| tensor.check().is_ok();
-    let inputs: Vec<_> = leaves(input).into_iter().filter(is_sound).collect();
     let traced = input.map_tensors(|tensor| {
         tensor.spec().map_or_else(Tensor::from, |spec| trace.placeholder(spec.clone(), tensor))
     });
-    let placeholders: Vec<_> = leaves(&traced).into_iter().filter(is_sound).collect();
+    let pairs = leaves(input).into_iter().zip(leaves(&traced));
+    let (inputs, placeholders): (Vec<_>, Vec<_>) = pairs.filter(|(_, stand_in)| is_sound(stand_in)).unzip();
     let mut output = function(&traced);
     let results: Vec<_> = leaves(&output).into_iter().filter(is_sound).collect();
     let outputs = within("checkpoint", || {

@@ -18,6 +18,7 @@ pub(crate) fn jvp(
     let trace = Tracing::start(Kind::Derivative);
     let tracers = watch(&trace, inputs, tangents.iter().map(Option::is_some));
     let outputs = function(&tracers)?;
+    outputs.iter().try_for_each(Tensor::check)?;
     Ok(push_forward(&trace.finish(), &tracers, tangents, &outputs))
 }
 

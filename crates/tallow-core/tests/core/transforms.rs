@@ -141,6 +141,8 @@ fn vmap_says_what_is_wrong() {
     let read = vmap(|x| x.item::<f32>().map(|_| x.clone()), &pair.0, 0, 0);
     assert!(read.unwrap_err().message().contains("arguments of vmap has no value to read"));
     drop(vmap(|x| escaped.insert(x.exp()).clone(), &pair.0, 0, 0));
+    let beside_escaped = (escaped.clone().unwrap(), counting(&[2]));
+    assert_eq!(values(&checkpoint(|(_, x)| x.flip(0), &beside_escaped)), [1., 0.]);
     let cases = [
         (escaped.unwrap() + 1, "add: this tensor escaped from vmap, and has no value outside it"),
         (vmap(|(a, b)| a + b, &pair, 0, 0), "vmap: the mapped axes have sizes 2 and 3"),
