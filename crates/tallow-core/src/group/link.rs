@@ -56,21 +56,17 @@ pub(crate) fn run(collective: &Collective, x: Array, shape: &[usize]) -> Result<
         Pattern::Receive(peer) => format!("send from {peer} to {}", group.rank),
         _ => collective.name().to_owned(),
     };
-    let x = if collective.reads_input() { dense_copy(x)? } else { x };
+    let give_up = |error: &Error| fail(collective, error);
+    let x = if collective.reads_input() { dense_copy(x).inspect_err(give_up)? } else { x };
     let data = x.as_dense().unwrap_or_default();
-    let exchange = start(Call {
-        members: &group.members,
-        operation: &operation,
-        dtype: dtype.name(),
-        shape: x.shape(),
-    })?;
+    let call = Call { members: &group.members, operation: &operation, dtype: dtype.name(), shape: x.shape() };
     if let Pattern::Send(peer) = *pattern {
-        exchange.send(peer, data);
+        start(call)?.send(peer, data);
         return Ok(x);
     }
     let by = |combination| move |terms: &[&[u8]], out: &mut [u8]| combine(combination, dtype, terms, out);
-    let mut result = Array::build(dtype, shape, |_: &mut [u8]| ())?;
-    let out = result.elements_mut();
+    let mut result = Array::build(dtype, shape, |_: &mut [u8]| ()).inspect_err(give_up)?;
+    let (exchange, out) = (start(call)?, result.elements_mut());
     match *pattern {
         Pattern::Reduce(combination) => exchange.all_reduce(data, dtype.size(), &by(combination), out),
         Pattern::SumPartials => exchange.all_reduce(data, dtype.size(), &by(Combination::Sum), out),
@@ -84,8 +80,8 @@ pub(crate) fn run(collective: &Collective, x: Array, shape: &[usize]) -> Result<
     Ok(result)
 }
 
-/// Takes this rank's turn at a collective whose input failed. If it skipped the turn, the others would pair this
-/// collective with its next one.
+/// Takes this rank's turn at a collective that it has no input or memory for. If it skipped the turn, the others
+/// would pair this collective with its next one.
 pub(crate) fn fail(collective: &Collective, error: &Error) {
     let peer = match collective.pattern {
         Pattern::Receive(_) | Pattern::SumGradients => return,

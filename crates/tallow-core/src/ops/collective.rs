@@ -63,6 +63,7 @@ impl Group {
     /// This rank's part of the sum of every rank's `x`, where `axis` is cut into one equal part for each rank.
     #[track_caller]
     pub fn sum_scatter(&self, x: &Tensor, axis: impl Axis) -> Tensor {
+        // A mistake goes into the collective, so that this rank still takes its turn.
         let parts = op("sum_scatter", || {
             let (shape, axis, ranks) = (x.sizes()?, x.axis(axis)?, self.size());
             let part = shape[axis] / ranks;

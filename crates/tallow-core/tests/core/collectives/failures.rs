@@ -52,6 +52,8 @@ fn an_error_on_one_rank_reaches_the_others() {
             let blame = if is_odd { cause.to_owned() } else { format!("rank 1 failed: {cause}") };
             assert_fails(&world.all_sum(&input), &blame);
         }
+        let too_large = Tensor::ones([if is_odd { 1u64 << 55 } else { 2 }], DType::F32);
+        assert_fails(&world.all_sum(&too_large), "can't allocate");
 
         let work = || match is_odd {
             true => Err(Error::new(ErrorKind::Io, "the disk is full")),
