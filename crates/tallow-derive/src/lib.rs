@@ -49,6 +49,8 @@ struct Walks {
 
 impl Walks {
     fn add_arm(&mut self, path: TokenStream, fields: &Fields, first: TokenStream) -> Result<()> {
+        // Written inside `quote_spanned!`, these would take the hygiene of a type that a macro was given.
+        let (visitor, visit) = (quote!(visitor), quote!(visit));
         let (mut pattern, mut shared, mut mutable) = (quote!(), first, quote!());
         for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
             let (value, ty) = (format_ident!("field_{index}"), &field.ty);
@@ -56,20 +58,20 @@ impl Walks {
             let role = Role::of(field)?;
             pattern.extend(quote!(#member: #value,));
             shared.extend(match &role {
-                Role::Setting => quote_spanned!(ty.span()=> visitor.setting(#value);),
+                Role::Setting => quote_spanned!(ty.span()=> #visitor.setting(#value);),
                 Role::Child { name: Some(name) } => {
-                    quote_spanned!(ty.span()=> visitor.child(::tallow::__macros::Key::Name(#name), #value);)
+                    quote_spanned!(ty.span()=> #visitor.child(::tallow::__macros::Key::Name(#name), #value);)
                 }
                 Role::Child { name: None } if !is_only_field => {
-                    quote_spanned!(ty.span()=> visitor.child(::tallow::__macros::Key::Index(#index), #value);)
+                    quote_spanned!(ty.span()=> #visitor.child(::tallow::__macros::Key::Index(#index), #value);)
                 }
-                _ => quote_spanned!(ty.span()=> ::tallow::Tree::walk(#value, visitor);),
+                _ => quote_spanned!(ty.span()=> ::tallow::Tree::walk(#value, #visitor);),
             });
             if let Role::Setting = role {
                 self.bounds.push(parse_quote!(#ty: ::tallow::__macros::Setting));
             } else {
                 self.bounds.push(parse_quote!(#ty: ::tallow::Tree));
-                mutable.extend(quote_spanned!(ty.span()=> ::tallow::Tree::walk_mut(#value, visit);));
+                mutable.extend(quote_spanned!(ty.span()=> ::tallow::Tree::walk_mut(#value, #visit);));
             }
         }
         self.shared.extend(quote!(#path { #pattern } => { #shared }));

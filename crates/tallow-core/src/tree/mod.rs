@@ -16,7 +16,7 @@ pub(crate) use walk::{SAME_LEAVES, joined, sizes_in};
 ///
 /// | Attribute | The field is |
 /// |-|-|
-/// | `#[tree(static)]` | a setting that holds no tensors; it needs `Clone + PartialEq + Debug` |
+/// | `#[tree(static)]` | a setting that holds no tensors; it needs `Clone + PartialEq + Debug + Send + Sync + 'static` |
 /// | `#[tree(rename = "name")]` | named otherwise in paths |
 /// | `#[tree(flatten)]` | left out of paths |
 ///

@@ -57,3 +57,15 @@ fn mapping_meets_tensors_in_the_same_order_and_keeps_settings() {
     assert_eq!(sizes, [1, 2, 3, 4, 5]);
     assert_eq!((summed.r#type.item(), summed.name.as_str()), (Ok(10), "tiny"));
 }
+
+#[test]
+fn a_macro_can_derive_it_for_types_that_it_is_given() {
+    macro_rules! wrapper {
+        ($name:ident, $child:ident, $setting:ident) => {
+            #[derive(Tree)]
+            struct $name($child, #[tree(static)] $setting);
+        };
+    }
+    wrapper!(Wrapper, Tensor, bool);
+    assert_eq!(Wrapper(counting(&[2]), true).element_count(), Ok(2));
+}
