@@ -48,6 +48,13 @@ pub(crate) fn axes_of(axes: &impl Axes, rank: usize) -> Result<PerAxis<usize>> {
     Ok(positions)
 }
 
+/// The order of axes that undoes a permutation by `order`.
+pub(crate) fn inverse_order(order: &[usize]) -> PerAxis<usize> {
+    let mut inverse = PerAxis::from_slice(order);
+    order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    inverse
+}
+
 /// Axes that a reduction leaves in place with size 1. Made by [`keep`].
 #[derive(Clone, Copy, Debug)]
 pub struct Keep<A>(A);

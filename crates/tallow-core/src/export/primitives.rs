@@ -13,8 +13,8 @@ use crate::primitive::*;
 
 /// Each line is an op's name, its attributes, and a pattern that is also the expression that builds it.
 macro_rules! table {
-    ($write:ident, $read:ident for $type:ty { $($name:literal ($($field:ident),*) => [$($form:tt)*],)* } else |$op:ident| { $($others:tt)* }) => {
-        fn $write($op: &$type) -> Result<Value> {
+    ($visibility:vis $write:ident, $read:ident for $type:ty { $($name:literal ($($field:ident),*) => [$($form:tt)*],)* } else |$op:ident| { $($others:tt)* }) => {
+        $visibility fn $write($op: &$type) -> Result<Value> {
             match $op {
                 $($($form)* => Ok(json!({ "op": $name $(, stringify!($field): $field.write())* })),)*
                 $($others)*
@@ -42,7 +42,7 @@ table!(write_fused, read_fused for Fused {
     "attention" (scale, causal, has_bias, has_segments) => [Fused::Attention(Attention { scale, causal, has_bias, has_segments })],
 } else |fused| {});
 
-table!(write_plain, read_plain for Op {
+table!(pub(super) write_op, read_plain for Op {
     "fill" (element, dtype, shape) => [One(Primitive::Source(Source::Fill { element, dtype, shape }))],
     "iota" (length) => [One(Primitive::Source(Source::Iota(length)))],
     "size" (size) => [One(Primitive::Source(Source::Size(size)))],
@@ -96,10 +96,6 @@ table!(write_plain, read_plain for Op {
         bail!(Unsupported, "`{}` is computed by code of its own, which a file can't hold", op.name())
     }
 });
-
-pub(super) fn write_op(op: &Op) -> Result<Value> {
-    write_plain(op)
-}
 
 pub(super) fn read_op(step: &Value, sizes: &Sizes) -> Result<Op> {
     Ok(match text(&step["op"])? {

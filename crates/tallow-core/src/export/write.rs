@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::attributes::{Attribute, write_formula};
 use super::primitives::write_op;
 use crate::array::{Array, Layout};
+use crate::axes::inverse_order;
 use crate::compile::Traced;
 use crate::error::ensure;
 use crate::graph::{Graph, Id};
@@ -73,8 +74,7 @@ impl Stored {
             places.push(place);
             self.arrays.push(array);
         }
-        let inverse: Vec<_> =
-            (0..order.len()).filter_map(|axis| order.iter().position(|&at| at == axis)).collect();
+        let inverse = inverse_order(&order).write();
         Ok(json!({ "value": id, "tensor": place, "order": inverse, "shape": tensor.sizes()?.write() }))
     }
 }

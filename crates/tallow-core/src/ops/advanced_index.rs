@@ -1,7 +1,7 @@
 //! Indexing several axes at once by tensors of integers.
 
 use super::operand::Operand;
-use crate::axes::axes_of;
+use crate::axes::{axes_of, inverse_order};
 use crate::error::ensure;
 use crate::primitive::Binary;
 use crate::sealed::Sealed;
@@ -45,9 +45,7 @@ impl Merged {
         let values = values.term(Sealed).to_tensor(table.dtype(), &picked[..].into())?;
         let values = values.reshaped(shape.with(axis, positions.count()))?;
         let written = table.scatter(&positions.along(axis, shape.len())?, values, axis, combine)?;
-        let mut inverse = order.clone();
-        order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-        written.reshape(permuted.sizes()?).permuted(inverse)
+        written.reshape(permuted.sizes()?).permuted(inverse_order(order))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::tensor::op;
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
-    /// `complex64` numbers from their real and imaginary parts, which broadcast.
+    /// `c64` numbers from their real and imaginary parts, which broadcast.
     ///
     /// ```
     /// # use tallow_core::*;

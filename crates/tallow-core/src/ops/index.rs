@@ -85,7 +85,7 @@ indices! {
 }
 
 /// A position on an axis of `size`, where negative ones count from the end.
-fn from_start(position: Dim, size: Dim) -> Result<Dim> {
+pub(super) fn from_start(position: Dim, size: Dim) -> Result<Dim> {
     Ok(if position.is_below(Dim::ZERO)? { position + size } else { position })
 }
 

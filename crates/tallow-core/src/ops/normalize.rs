@@ -1,5 +1,6 @@
 //! Softmax and the norms.
 
+use super::several;
 use crate::error::ensure;
 use crate::primitive::Fused;
 use crate::shape::same_sizes;
@@ -94,10 +95,13 @@ impl Tensor {
     /// The mean and the biased variance of each channel of `[batch, channels, ..]`, in at least `f32`.
     #[track_caller]
     pub fn channel_moments(&self) -> (Tensor, Tensor) {
-        let x = op("channel_moments", || self.with_channels());
-        let others: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
-        let mean = x.mean(keep(&others));
-        (mean.flatten(..), (x - mean).square().mean(&others))
+        several("channel_moments", || {
+            let x = self.with_channels()?;
+            let others: Vec<_> = (0..x.rank()).filter(|&axis| axis != 1).collect();
+            let mean = x.mean(keep(&others));
+            Ok([mean.flatten(..), (x - mean).square().mean(&others)])
+        })
+        .into()
     }
 
     /// `[batch, channels, ..]`, in the dtype that a norm is computed in.
@@ -110,9 +114,6 @@ impl Tensor {
     /// Scales to unit Euclidean length along an axis. Lengths under 1e-12 count as 1e-12, as in PyTorch.
     #[track_caller]
     pub fn normalize(&self, axis: impl Axis) -> Tensor {
-        self.in_full_precision("normalize", |x| {
-            let squares = x.axis(axis).map_or_else(Tensor::from, |axis| x.square().sum(keep(axis)));
-            x / squares.maximum(1e-24).sqrt()
-        })
+        self.in_full_precision("normalize", |x| x / x.square().sum(keep([axis])).maximum(1e-24).sqrt())
     }
 }

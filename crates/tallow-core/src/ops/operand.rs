@@ -46,12 +46,6 @@ impl<T: Operand> Operand for &T {
     }
 }
 
-impl Operand for Term<'_> {
-    fn term(&self, _: Sealed) -> Term<'_> {
-        *self
-    }
-}
-
 macro_rules! numbers {
     ($($($type:ty),+ => |$value:ident| $term:expr;)*) => {$($(
         impl Number for $type {}

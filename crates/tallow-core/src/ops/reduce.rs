@@ -41,7 +41,7 @@ impl Tensor {
         }
     }
 
-    /// The sum. Half types accumulate in `f32`; integers and booleans give `i64`.
+    /// The sum. Half types accumulate in `f32`; booleans and all integers but `u64` give `i64`.
     ///
     /// ```
     /// # use tallow_core::*;

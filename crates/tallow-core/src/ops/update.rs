@@ -1,5 +1,6 @@
 //! Tensors with some elements replaced. They reuse the buffer of a tensor that nothing else holds.
 
+use super::index::from_start;
 use super::operand::Operand;
 use crate::error::ensure;
 use crate::primitive::{Binary, Scatter, SliceUpdate};
@@ -23,7 +24,7 @@ impl Tensor {
             let (shape, given, axis) = (self.sizes()?, values.sizes()?, self.axis(axis)?);
             ensure!(shape.len() == given.len(), Shape, "{shape} and the values {given} differ in rank");
             let replaced = self.narrow(axis, start, given[axis]).sizes()?.clone();
-            let start = if start.is_below(Dim::ZERO)? { start + shape[axis] } else { start };
+            let start = from_start(start, shape[axis])?;
             Tensor::apply(
                 SliceUpdate { axis, start, step: 1 },
                 &[self, &values.cast(self.dtype()).broadcast_to(replaced)],

@@ -7,7 +7,7 @@ use crate::{DType, Result, Tensor};
 
 /// The bytes of each row as elements of another dtype. The input has at least one axis.
 ///
-/// Between `complex64` and pairs of `f32` this is linear, and it is all that rules know of complex numbers.
+/// Between `c64` and pairs of `f32` this is linear, and it is all that rules know of complex numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Bitcast(pub DType);
 

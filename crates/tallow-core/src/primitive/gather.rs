@@ -52,8 +52,7 @@ impl Rules for Gather {
     }
 
     fn transpose(&self, linear: &mut Transposition, cotangent: &Tensor) -> Result<()> {
-        let so_far = linear.take(0).unwrap_or_else(|| linear.zeros(0));
-        let sum = so_far.scatter_add(&linear.inputs[1], cotangent, self.axis);
+        let sum = linear.take_or_zeros(0).scatter_add(&linear.inputs[1], cotangent, self.axis);
         linear.give(0, || sum);
         Ok(())
     }

@@ -124,6 +124,10 @@ impl Transposition<'_> {
         self.cotangents.remove(&self.inputs[input])
     }
 
+    pub fn take_or_zeros(&mut self, input: usize) -> Tensor {
+        self.take(input).unwrap_or_else(|| self.zeros(input))
+    }
+
     pub fn zeros(&self, input: usize) -> Tensor {
         self.inputs[input].zeros_like()
     }

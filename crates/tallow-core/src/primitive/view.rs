@@ -1,6 +1,7 @@
 //! Primitives that only rearrange elements, so that strides can usually express them without a copy.
 
 use super::{Batch, Rules, SliceUpdate, Tangents, Transposition};
+use crate::axes::inverse_order;
 use crate::error::ensure;
 use crate::shape::{PerAxis, Shape, Spec};
 use crate::{Dim, Result, Tensor, keep};
@@ -84,11 +85,7 @@ impl Rules for View {
         let input = linear.inputs[0].sizes()?;
         let result = match *self {
             Self::Reshape(_) => cotangent.reshaped(input.clone())?,
-            Self::Permute(ref order) => {
-                let mut inverse = order.clone();
-                order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-                cotangent.permuted(inverse)?
-            }
+            Self::Permute(ref order) => cotangent.permuted(inverse_order(order))?,
             Self::Broadcast(ref shape) => {
                 let added = shape.len() - input.len();
                 let is_repeated = |&axis: &usize| {
@@ -108,11 +105,7 @@ impl Rules for View {
             Self::Windows { axis, size, step } => {
                 let sources = Tensor::arange(cotangent.dim(axis)).unsqueeze(1) * step + Tensor::arange(size);
                 let values = cotangent.moveaxis(-1, axis + 1).flatten(axis..=axis + 1);
-                linear.take(0).unwrap_or_else(|| linear.zeros(0)).index_add(
-                    &sources.flatten(..),
-                    &values,
-                    axis,
-                )
+                linear.take_or_zeros(0).index_add(&sources.flatten(..), &values, axis)
             }
         };
         linear.give(0, || result);

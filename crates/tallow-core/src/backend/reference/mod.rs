@@ -18,27 +18,27 @@ pub(super) struct Reference;
 
 impl Backend for Reference {
     fn run(&self, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
-        if let Primitive::Identity(Identity::Transfer(_)) = kernel.primitive {
-            inputs[0] = inputs[0].clone().on_host()?;
+        match kernel.primitive {
+            Primitive::Identity(Identity::Transfer(_)) => by_elements(kernel, &[inputs.remove(0).on_host()?]),
+            Primitive::Bitcast(_) => {
+                Array::build(kernel.dtype, kernel.shape, |bytes| rows::copy_bytes(&inputs[0], bytes))
+            }
+            Primitive::Quantized(quantized) => quantized::run(*quantized, kernel, inputs),
+            Primitive::Collective(collective) => link::run(collective, inputs.remove(0), kernel.shape),
+            _ => by_elements(kernel, inputs),
         }
-        if let Primitive::Bitcast(_) = kernel.primitive {
-            return Array::build(kernel.dtype, kernel.shape, |bytes| rows::copy_bytes(&inputs[0], bytes));
-        }
-        if let Primitive::Quantized(quantized) = kernel.primitive {
-            return quantized::run(*quantized, kernel, inputs);
-        }
-        if let Primitive::Collective(collective) = kernel.primitive {
-            return link::run(collective, inputs.remove(0), kernel.shape);
-        }
-        let (mut outcome, size) = (Ok(()), kernel.dtype.size());
-        let result = Array::build(kernel.dtype, kernel.shape, |bytes: &mut [u8]| {
-            outcome = indices(kernel.shape).zip(bytes.chunks_mut(size)).try_for_each(|(index, bytes)| {
-                bytes.copy_from_slice(&element(kernel, inputs, &index)?.to_bytes(kernel.dtype)[..size]);
-                Ok(())
-            });
-        });
-        outcome.and(result)
     }
+}
+
+fn by_elements(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let (mut outcome, size) = (Ok(()), kernel.dtype.size());
+    let result = Array::build(kernel.dtype, kernel.shape, |bytes: &mut [u8]| {
+        outcome = indices(kernel.shape).zip(bytes.chunks_mut(size)).try_for_each(|(index, bytes)| {
+            bytes.copy_from_slice(&element(kernel, inputs, &index)?.to_bytes(kernel.dtype)[..size]);
+            Ok(())
+        });
+    });
+    outcome.and(result)
 }
 
 fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar> {
@@ -104,7 +104,7 @@ fn element(kernel: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar>
                 binary(Binary::Add, sum, binary(Binary::Mul, a, b))
             })
         }
-        Primitive::Spatial(spatial) => spatial::element(spatial, kernel, inputs, index)?,
+        Primitive::Spatial(spatial) => spatial::element(spatial, inputs, index)?,
         Primitive::Fused(_) => unreachable!("fused primitives reach this back end decomposed"),
     })
 }

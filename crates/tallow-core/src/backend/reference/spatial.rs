@@ -3,11 +3,10 @@
 use super::{indices, replaced};
 use crate::Result;
 use crate::array::Array;
-use crate::backend::Kernel;
 use crate::primitive::spatial::{Conv, Pool, Pooling, Role, Slide, Spatial, Trellis};
 use crate::scalar::Scalar::{self, Float, Int};
 
-pub(super) fn element(spatial: &Spatial, _: &Kernel, inputs: &[Array], index: &[usize]) -> Result<Scalar> {
+pub(super) fn element(spatial: &Spatial, inputs: &[Array], index: &[usize]) -> Result<Scalar> {
     match spatial {
         Spatial::Conv(conv) => convolved(conv, inputs, index).map(Float),
         Spatial::Pool(pool) => pooled(pool, inputs, index),

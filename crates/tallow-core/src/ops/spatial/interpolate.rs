@@ -1,5 +1,7 @@
 //! Resizing, one axis at a time.
 
+use std::ops::Range;
+
 use crate::error::ensure;
 use crate::shape::shape_of;
 use crate::tensor::op;
@@ -104,7 +106,7 @@ impl Tensor {
             false => (&outputs + 0.5) * &step - 0.5,
         };
         let pick = |positions: &Tensor| self.take(&positions.cast(DType::I64).clip(0, input - 1), axis);
-        let (positions, taps, weight): (_, _, fn(Tensor) -> Tensor) = match mode {
+        let (positions, taps, weight): (_, Range<i32>, fn(Tensor) -> Tensor) = match mode {
             Interpolation::Nearest => return Ok(pick(&(&outputs * &step))),
             Interpolation::NearestExact => return Ok(pick(&((&outputs + 0.5) * &step))),
             Interpolation::Linear { align_corners } => {
@@ -112,13 +114,12 @@ impl Tensor {
             }
             Interpolation::Cubic { align_corners } => (centres(align_corners), -1..3, cubic_weight),
         };
-        let (below, mut sum) = (positions.floor(), None);
-        for tap in taps {
+        let below = positions.floor();
+        let term = |tap: i32| -> Result<Tensor> {
             let weights = weight((&positions - &below - tap).abs()).along(axis, self.rank())?;
-            let term = pick(&(&below + tap)) * weights;
-            sum = Some(sum.map_or(term.clone(), |sum| sum + term));
-        }
-        Ok(sum.expect("every mode has taps"))
+            Ok(pick(&(&below + tap)) * weights)
+        };
+        (taps.start + 1..taps.end).try_fold(term(taps.start)?, |sum, tap| Ok(sum + term(tap)?))
     }
 }
 
