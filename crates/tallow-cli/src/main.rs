@@ -13,9 +13,11 @@ mod progress;
 mod ranks;
 mod spans;
 
+use std::env;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tallow::{Error, ErrorKind};
 
 use commands::Command;
 use help::examples;
@@ -36,10 +38,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
-        Err(usage) => {
-            let _ = usage.print();
-            return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
-        }
+        Err(usage) => return show_usage(&usage),
     };
     match ranks::agreed(run(arguments)) {
         Ok(()) | Err(Stop::ClosedPipe) => ExitCode::SUCCESS,
@@ -50,7 +49,26 @@ fn main() -> ExitCode {
     }
 }
 
+/// Prints the help, or the mistake in the arguments.
+fn show_usage(usage: &clap::Error) -> ExitCode {
+    if env::args_os().any(|argument| argument == "--tensor-parallel") {
+        // Ranks that can't join each speak for themselves.
+        let _ = ranks::join();
+    }
+    if !ranks::is_silent() {
+        let _ = usage.print();
+    }
+    // The first rank may have other arguments, and then this is how it hears of the mistake.
+    let mistake = Error::new(ErrorKind::InvalidInput, usage.to_string().trim_start_matches("error: "));
+    let outcome = ranks::group().agree(if usage.use_stderr() { Err(mistake) } else { Ok(()) });
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
 fn run(arguments: Arguments) -> Result<(), Stop> {
+    // This comes first, so that only one rank reports whatever else is wrong.
+    if arguments.command.is_tensor_parallel() {
+        ranks::join()?;
+    }
     tallow::check_environment()?;
     let recording = arguments.spans.record()?;
     let outcome = arguments.command.run();

@@ -23,7 +23,7 @@ pub struct ModelArgs {
     adapter: Option<String>,
     /// Spread the model over the ranks that mpirun or srun started
     #[arg(long)]
-    tensor_parallel: bool,
+    pub tensor_parallel: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,11 +47,6 @@ fn weight_type(name: &str) -> Result<WeightType, &'static str> {
 }
 
 impl ModelArgs {
-    /// Call this first, so that only one rank reports a mistake.
-    pub fn join_ranks(&self) -> Result<()> {
-        if self.tensor_parallel { ranks::join() } else { Ok(()) }
-    }
-
     pub fn load(&self) -> Result<LanguageModel> {
         let mut options = match self.dtype {
             Some(WeightType::Float(dtype)) => DecoderOptions::new().dtype(dtype),

@@ -26,12 +26,11 @@ pub struct Generate {
     #[arg(long, conflicts_with = "system")]
     raw: bool,
     #[command(flatten)]
-    generation: GenerationArgs,
+    pub generation: GenerationArgs,
 }
 
 impl Generate {
     pub fn run(self) -> Result<(), Stop> {
-        self.generation.model.join_ranks()?;
         let options = self.generation.options()?;
         let read =
             || self.prompt.filter(|prompt| prompt != "-").map_or_else(read_standard_input, Ok).map(Some);

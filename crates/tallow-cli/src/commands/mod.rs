@@ -52,6 +52,15 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn is_tensor_parallel(&self) -> bool {
+        match self {
+            Self::Generate(command) => command.generation.model.tensor_parallel,
+            Self::Chat(command) => command.generation.model.tensor_parallel,
+            Self::Perplexity(command) => command.model.tensor_parallel,
+            _ => false,
+        }
+    }
+
     pub fn run(self) -> Result<(), Stop> {
         match self {
             Self::Generate(command) => command.run(),

@@ -19,7 +19,7 @@ pub struct Perplexity {
     /// A text file, or - for standard input
     file: PathBuf,
     #[command(flatten)]
-    model: ModelArgs,
+    pub model: ModelArgs,
     /// Tokens in a chunk, whose second half is scored [default: 512]
     #[arg(long, short, value_name = "N")]
     context: Option<usize>,
@@ -30,7 +30,6 @@ pub struct Perplexity {
 
 impl Perplexity {
     pub fn run(self) -> Result<(), Stop> {
-        self.model.join_ranks()?;
         let read = || if self.file == Path::new("-") { read_standard_input() } else { read_file(&self.file) };
         let text = ranks::from_first(|| read().map(Some))?.unwrap_or_default();
         let options = self.context.into_iter().fold(PerplexityOptions::new(), PerplexityOptions::context);

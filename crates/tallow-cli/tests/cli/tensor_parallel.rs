@@ -61,17 +61,21 @@ fn the_first_rank_reads_the_input_and_reports_mistakes() {
         let alone = shell.tallow(&arguments).arg("--tensor-parallel").stdin(input()).succeeds();
         assert_eq!(printed(job(&shell, 2, SHARED_MEMORY, &arguments).stdin(input()), 0).stdout, alone.stdout);
     }
-    let mistakes = [
-        (2, "-", "error: the prompt is empty"),
-        (3, "a cat", "2 attention heads can't be split among 3 ranks"),
+    let mistakes: [(_, &[_], _); 4] = [
+        (2, &["-"], "error: the prompt is empty"),
+        (3, &["a cat"], "2 attention heads can't be split among 3 ranks"),
+        (2, &["--colour", "a cat"], "error: unexpected argument '--colour'"),
+        (2, &["--trace", "absent/trace.json", "a cat"], "error: absent/trace.json"),
     ];
-    for (ranks, prompt, cause) in mistakes {
-        let failed =
-            printed(&mut job(&shell, ranks, SHARED_MEMORY, &["generate", "--model", &model, prompt]), 1);
-        assert!(
-            failed.stderr.contains(cause) && failed.stderr.matches("error: ").count() == 1,
-            "{}",
-            failed.stderr
-        );
+    let reports_once = |job: &mut Command, cause: &str| {
+        let stderr = printed(job, 1).stderr;
+        assert!(stderr.contains(cause) && stderr.matches("error: ").count() == 1, "{stderr}");
+    };
+    let generate = ["generate", "--model", &model];
+    for (ranks, arguments, cause) in mistakes {
+        reports_once(job(&shell, ranks, SHARED_MEMORY, &generate).args(arguments), cause);
     }
+    let mut mixed = job(&shell, 1, SHARED_MEMORY, &generate);
+    mixed.args(["a cat", ":", "-n", "1", env!("CARGO_BIN_EXE_tallow")]).args(generate);
+    reports_once(mixed.args(["--tensor-parallel", "--colour"]), "unexpected argument '--colour'");
 }

@@ -23,7 +23,7 @@ const HELP: &str = "/clear starts again, Ctrl-C stops an answer, and /exit or Ct
 ]))]
 pub struct Chat {
     #[command(flatten)]
-    generation: GenerationArgs,
+    pub generation: GenerationArgs,
     /// Neither read nor save the lines of other runs
     #[arg(long)]
     no_history: bool,
@@ -31,7 +31,6 @@ pub struct Chat {
 
 impl Chat {
     pub fn run(self) -> Result<(), Stop> {
-        self.generation.model.join_ranks()?;
         let options = self.generation.options()?;
         let model = until_exit(self.generation.load()?);
         if !model.tokenizer().has_chat_template() {
