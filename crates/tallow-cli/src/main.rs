@@ -21,7 +21,7 @@ use tallow::{Error, ErrorKind};
 
 use commands::Command;
 use help::examples;
-use output::{Stop, note};
+use output::{Stop, report};
 use spans::SpanOptions;
 
 /// Runs pretrained models on this machine.
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     match ranks::agreed(run(arguments)) {
         Ok(()) | Err(Stop::ClosedPipe) => ExitCode::SUCCESS,
         Err(Stop::Failed(error)) => {
-            note(format_args!("error: {}", error.message()));
+            report(&error);
             ExitCode::FAILURE
         }
     }

@@ -58,11 +58,28 @@ fn write_failed(cause: io::Error) -> Stop {
     }
 }
 
-/// Tells the user something. Unlike `eprintln!`, this survives a closed standard error.
+/// Tells the user something, which may quote a file or its name. Unlike `eprintln!`, this survives a closed
+/// standard error.
 pub fn note(message: impl Display) {
     if !ranks::is_silent() {
-        let _ = writeln!(io::stderr(), "{message}");
+        let _ = writeln!(io::stderr(), "{}", harmless(&message.to_string()));
     }
+}
+
+pub fn report(error: &Error) {
+    note(format_args!("error: {}", error.message()));
+}
+
+/// The text with pictures for the control characters that a terminal would obey.
+pub fn harmless(text: &str) -> String {
+    let picture = |character: char| match character {
+        '\n' | '\t' => Some(character),
+        '\r' => None,
+        '\0'..'\x20' => char::from_u32(0x2400 + u32::from(character)),
+        _ if character.is_control() => Some(char::REPLACEMENT_CHARACTER),
+        _ => Some(character),
+    };
+    text.chars().filter_map(picture).collect()
 }
 
 /// Warns of texts that were cut: the first few one by one, and the rest as a count when dropped.
@@ -91,5 +108,13 @@ impl Drop for CutWarnings {
         if self.count > Self::LISTED {
             note(format_args!("warning: {} texts were truncated in all", self.count));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_terminal_gets_no_escape_sequences() {
+        assert_eq!(super::harmless("é\t\x1b[2J\u{9b}\x07\r\n"), "é\t␛[2J\u{fffd}␇\n");
     }
 }

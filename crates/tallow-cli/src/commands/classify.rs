@@ -1,18 +1,18 @@
 //! `tallow classify`.
 
-use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Serialize;
 use tallow::io::Image;
-use tallow::{Error, ErrorKind, ImageClassifier, Result};
+use tallow::{ImageClassifier, Result};
 
 use super::until_exit;
 use crate::device::DeviceOption;
 use crate::help::examples;
-use crate::output::{Results, Stop, note};
+use crate::input::{Failures, piped};
+use crate::output::{Results, Stop};
 
 #[derive(Args)]
 #[command(after_help = examples(&["tallow classify --top 3 cat.jpg dog.png"]))]
@@ -48,14 +48,13 @@ fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
 
 impl Classify {
     pub fn run(self) -> Result<(), Stop> {
-        let (mut results, mut loaded, mut failures) = (Results::new(), None, 0);
+        let (mut results, mut loaded, mut failures) =
+            (Results::new(), None, Failures::among(self.images.len()));
         for path in &self.images {
             let image = match open(path) {
                 Ok(image) => image,
-                Err(error) if self.images.len() == 1 => return Err(error.into()),
                 Err(error) => {
-                    note(format_args!("error: {}", error.message()));
-                    failures += 1;
+                    failures.add(error)?;
                     continue;
                 }
             };
@@ -70,24 +69,14 @@ impl Classify {
             }
             results.flush()?;
         }
-        if failures > 0 {
-            let summary = format!("{failures} of {} images couldn't be read", self.images.len());
-            return Err(Error::new(ErrorKind::InvalidInput, summary).into());
-        }
-        Ok(())
+        Ok(failures.finish("images couldn't be read")?)
     }
 }
 
 fn open(path: &Path) -> Result<Image> {
     let _span = tracing::trace_span!(target: "tallow::stage", "decode").entered();
-    if path == Path::new("-") {
-        if io::stdin().is_terminal() {
-            let cause = "standard input is a terminal; pipe an image into it";
-            return Err(Error::new(ErrorKind::InvalidInput, cause));
-        }
-        return Image::read(io::stdin().lock()).map_err(|error| error.context("standard input"));
+    match piped(path, "an image")? {
+        Some(input) => Image::read(input.lock()).map_err(|error| error.context("standard input")),
+        None => Image::open(path),
     }
-    // A file's name may hold characters that would steer the terminal.
-    Image::open(path)
-        .map_err(|error| Error::new(error.kind(), error.message().replace(char::is_control, "\u{fffd}")))
 }

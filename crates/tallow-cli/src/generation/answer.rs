@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use tallow::models::{Finish, Generation, GenerationOptions, Request, Session};
 
-use crate::output::{Results, Stop, note};
+use crate::output::{Results, Stop, harmless, note};
 
 /// Prints exactly the new text. A reader that has gone ends the generation.
 pub fn print_answer(
@@ -33,25 +33,5 @@ pub fn report_end(generation: &Generation) {
         }
         Finish::ContextFull => note("note: stopped because the model's context is full"),
         _ => {}
-    }
-}
-
-/// The text with pictures for the control characters that a terminal would obey.
-fn harmless(text: &str) -> String {
-    let picture = |character: char| match character {
-        '\n' | '\t' => Some(character),
-        '\r' => None,
-        '\0'..'\x20' => char::from_u32(0x2400 + u32::from(character)),
-        _ if character.is_control() => Some(char::REPLACEMENT_CHARACTER),
-        _ => Some(character),
-    };
-    text.chars().filter_map(picture).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_terminal_gets_no_escape_sequences() {
-        assert_eq!(super::harmless("é\t\x1b[2J\u{9b}\x07\r\n"), "é\t␛[2J\u{fffd}␇\n");
     }
 }

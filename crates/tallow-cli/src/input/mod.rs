@@ -2,6 +2,7 @@
 
 mod encoding;
 mod lines;
+mod media;
 mod object;
 mod whole;
 
@@ -15,6 +16,7 @@ use tallow::{Error, ErrorKind, Result};
 
 use crate::output::note;
 pub use lines::Lines;
+pub use media::{Failures, piped};
 use object::Fields;
 pub use whole::{read_file, read_standard_input};
 

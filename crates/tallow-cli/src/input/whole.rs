@@ -17,7 +17,7 @@ pub fn read_file(path: &Path) -> Result<String> {
 
 pub fn read_standard_input() -> Result<String> {
     if io::stdin().is_terminal() {
-        note("reading the prompt; Ctrl-D ends");
+        note("reading the text; Ctrl-D ends");
     }
     read(io::stdin()).map_err(|error| error.context("standard input"))
 }

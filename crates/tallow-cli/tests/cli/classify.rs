@@ -51,7 +51,7 @@ fn a_bad_file_is_reported_and_the_rest_still_run() {
     shell.write("cut.jpg", &fs::read(shell.path("a.jpg")).unwrap()[..300]);
     let printed = classify(&shell, &["cut.jpg", "a.jpg", "no\x1b.png", ".", "a.jpg"]).fails("3 of 5 images");
     assert_eq!(printed.field("file"), ["a.jpg", "a.jpg"]);
-    let start = "error: cut.jpg: the JPEG file is cut off\nerror: no\u{fffd}.png: ";
+    let start = "error: cut.jpg: the JPEG file is cut off\nerror: no␛.png: ";
     assert!(printed.stderr.starts_with(start), "{}", printed.stderr);
 
     let alone = shell.tallow(&["classify", "--model", "./absent", "-"]).exits_with(1);

@@ -153,3 +153,10 @@ fn bad_input_exits_with_1_and_names_the_file_and_the_cause() {
     shell.write("model/config.json", "{\n  \"model_type\": bert\n}");
     shell.tallow(&["embed", "--model", "model", "a"]).fails("config.json: expected value at line 2");
 }
+
+#[test]
+fn an_error_that_quotes_a_model_has_no_escape_sequences() {
+    let shell = Shell::new();
+    shell.write("config.json", r#"{"model_type": "\u001b[2J"}"#);
+    shell.tallow(&["embed", "--model", ".", "a cat"]).fails("model type `␛[2J`");
+}

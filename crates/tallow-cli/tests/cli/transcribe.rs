@@ -54,7 +54,7 @@ fn a_bad_file_is_reported_and_the_rest_still_run() {
 fn mistakes_are_refused() {
     let (shell, _) = with_a_talk();
     transcribe(&shell, &["-"]).fails("standard input: the file is empty");
-    transcribe(&shell, &["no\x1bsuch.wav"]).fails("error: no such.wav: ");
+    transcribe(&shell, &["no\x1bsuch.wav"]).fails("error: no␛such.wav: ");
     transcribe(&shell, &["--language", "xx", "talk.ogg"]).fails("doesn't know the language \"xx\"");
     transcribe(&shell, &["--quantize", "q9", "talk.ogg"]).fails("such as q8_0");
 }

@@ -9,7 +9,7 @@ use tallow::{Error, ErrorKind};
 use super::until_exit;
 use crate::generation::{GenerationArgs, print_answer, report_end};
 use crate::help::examples;
-use crate::output::{Results, Stop, note};
+use crate::output::{Results, Stop, note, report};
 use crate::ranks;
 use conversation::Conversation;
 use speaker::Speaker;
@@ -64,7 +64,7 @@ impl Chat {
                         Err(Stop::Failed(error))
                             if speaker.is_typing() && error.kind() == ErrorKind::InvalidInput =>
                         {
-                            note(format_args!("error: {}", error.message()));
+                            report(&error);
                         }
                         turn => turn?,
                     }

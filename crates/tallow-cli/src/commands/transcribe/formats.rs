@@ -77,7 +77,7 @@ fn segment_json(segment: &Segment) -> Value {
 }
 
 /// An empty line would end a cue, and a terminal would obey other control characters.
-pub fn one_line(text: &str) -> String {
+fn one_line(text: &str) -> String {
     text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }
 

@@ -2,22 +2,20 @@
 
 mod formats;
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tallow::io::AudioReader;
 use tallow::models::{Cancellation, TranscriptionOptions};
-use tallow::{Error, ErrorKind, QType, Transcriber};
+use tallow::{QType, Transcriber};
 
 use super::until_exit;
 use crate::device::DeviceOption;
 use crate::help::examples;
-use crate::output::{Stop, note};
+use crate::input::{Failures, piped};
+use crate::output::Stop;
 use crate::progress::audio_bar;
-use formats::{Format, Printer, one_line};
-
-const STANDARD_INPUT: &str = "-";
+use formats::{Format, Printer};
 
 #[derive(Args)]
 #[command(after_help = examples(&[
@@ -60,30 +58,23 @@ fn quantized_type(name: &str) -> Result<QType, &'static str> {
 impl Transcribe {
     pub fn run(self) -> Result<(), Stop> {
         // A lone file's mistake needn't wait for a download.
-        let mut lone = if let [file] = &self.files[..] { Some(open(file).map_err(printable)?) } else { None };
+        let mut lone = if let [file] = &self.files[..] { Some(open(file)?) } else { None };
         let transcriber = until_exit(match self.quantize {
             Some(qtype) => Transcriber::load_quantized(self.device.source(&self.model), qtype)?,
             None => Transcriber::load(self.device.source(&self.model))?,
         });
         transcriber.check(&self.options())?;
 
-        let (mut printer, mut failures) = (Printer::new(self.format, self.files.len() > 1), 0);
+        let mut printer = Printer::new(self.format, self.files.len() > 1);
+        let mut failures = Failures::among(self.files.len());
         for file in &self.files {
             let audio = lone.take().map_or_else(|| open(file), Ok);
             match audio.and_then(|audio| self.transcribe(transcriber, file, audio, &mut printer)) {
                 Ok(printed) => printed?,
-                Err(error) if self.files.len() == 1 => return Err(printable(error).into()),
-                Err(error) => {
-                    note(format_args!("error: {}", printable(error).message()));
-                    failures += 1;
-                }
+                Err(error) => failures.add(error)?,
             }
         }
-        if failures > 0 {
-            let cause = format!("{failures} of {} files couldn't be transcribed", self.files.len());
-            return Err(Error::new(ErrorKind::InvalidInput, cause).into());
-        }
-        Ok(())
+        Ok(failures.finish("files couldn't be transcribed")?)
     }
 
     fn options(&self) -> TranscriptionOptions {
@@ -120,17 +111,9 @@ impl Transcribe {
     }
 }
 
-/// A file's name may hold characters that would steer the terminal.
-fn printable(error: Error) -> Error {
-    Error::new(error.kind(), one_line(error.message()))
-}
-
 fn open(file: &Path) -> tallow::Result<AudioReader<'static>> {
-    if file != STANDARD_INPUT {
-        AudioReader::open(file)
-    } else if io::stdin().is_terminal() {
-        Err(Error::new(ErrorKind::InvalidInput, "standard input is a terminal; pipe audio into it"))
-    } else {
-        AudioReader::from_reader("standard input", io::stdin())
+    match piped(file, "audio")? {
+        Some(input) => AudioReader::from_reader("standard input", input),
+        None => AudioReader::open(file),
     }
 }
