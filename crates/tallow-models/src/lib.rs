@@ -16,6 +16,7 @@ mod conformer;
 mod decoder;
 mod download;
 mod encoder;
+mod errors;
 mod generation;
 mod joined;
 mod json;

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::{Error, Result};
 use tallow_io::{AtomicFile, ModelSource, read_safetensors};
 use tallow_nn::Lora;
 
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, invalid, unsupported};
+use crate::json;
 use crate::save::{write_folder, write_weights};
 
 const CONFIG: &str = "adapter_config.json";
@@ -87,7 +88,7 @@ pub fn save_lora(folder: impl AsRef<Path>, lora: &Lora) -> Result<()> {
         lora.tensors().keys().filter_map(|name| name.strip_suffix(".lora_A.weight")).collect();
     if layers.is_empty() {
         let cause = "the adapter has no values yet; take them from a model with `Lora::updated_from`";
-        return Err(Error::new(ErrorKind::InvalidInput, cause));
+        return Err(invalid(cause));
     }
     let config = json!({
         "peft_type": "LORA",

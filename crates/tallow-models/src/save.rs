@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use tallow_core::{Error, ErrorKind, LayerPath, Result, Tensor};
+use tallow_core::{Error, LayerPath, Result, Tensor};
 use tallow_io::save_safetensors_with_metadata;
+
+use crate::errors::invalid;
 
 /// Has `fill` write a draft, which then becomes `folder` in one step. Nothing that exists is replaced.
 pub(crate) fn write_folder(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let failed = |cause| Error::io(folder, cause);
     let target = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder)).map_err(failed)?;
     if target.exists() && fs::read_dir(&target).map_err(failed)?.next().is_some() {
-        return Err(Error::new(ErrorKind::InvalidInput, "the folder isn't empty").context(folder.display()));
+        return Err(invalid("the folder isn't empty").context(folder.display()));
     }
     let parent = target.parent().unwrap_or(&target);
     fs::create_dir_all(parent).map_err(failed)?;
@@ -63,7 +65,7 @@ pub(crate) fn updated(
                 let hint = if name.contains(".lora_") { "; merge the adapter first" } else { "" };
                 let cause =
                     format!("the model's files have no `{name}` of shape {:?}{hint}", tensor.shape()?);
-                return Err(Error::new(ErrorKind::InvalidInput, cause));
+                return Err(invalid(cause));
             }
         }
     }

@@ -10,6 +10,7 @@ use serde_json::Map;
 use tallow_core::{Error, ErrorKind, Result};
 
 use super::tojson::tojson;
+use crate::errors::invalid;
 
 /// Published templates take up to a few hundred steps for a message.
 const MAX_STEPS: u64 = 10_000_000;
@@ -79,7 +80,7 @@ pub(super) fn invalid_operation(cause: String) -> minijinja::Error {
 
 fn explain(error: minijinja::Error) -> Error {
     if std::error::Error::source(&error).is_some_and(|source| source.is::<Raised>()) {
-        return Error::new(ErrorKind::InvalidInput, error.detail().unwrap_or_default());
+        return invalid(error.detail().unwrap_or_default());
     }
     let cause = match (error.kind(), error.detail()) {
         (minijinja::ErrorKind::OutOfFuel, _) => format!("still running after {MAX_STEPS} steps"),

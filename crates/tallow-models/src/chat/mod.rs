@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use tallow_core::{Error, ErrorKind, Result};
 
 use crate::Tokenizer;
+use crate::errors::invalid;
 
 /// One turn of a conversation. As JSON it is the usual `{"role": "user", "content": "Hello"}`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,7 +109,7 @@ impl Tokenizer {
             return Err(Error::new(ErrorKind::Unsupported, cause));
         };
         if messages.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "the conversation has no messages"));
+            return Err(invalid("the conversation has no messages"));
         }
         let mut variables: Map<_, _> =
             self.named_tokens().map(|(name, text)| (name.into(), text.into())).collect();

@@ -1,13 +1,14 @@
 //! A conformer's sizes and settings, and the `config.json` that transformers keeps them in.
 
 use serde_json::Value;
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::Result;
 use tallow_io::ModelFiles;
 use tallow_nn::{Activation, Split, SubsamplingOptions, Weights};
 
 use super::fields::Fields;
 use crate::activation::Activation as NamedActivation;
-use crate::json::{self, unsupported};
+use crate::errors::{invalid, unsupported};
+use crate::json;
 
 /// The largest of any size. It keeps their products far from overflow.
 const MAX_SIZE: usize = 1 << 20;
@@ -228,6 +229,6 @@ impl ConformerConfig {
             }
             None => return Ok(()),
         };
-        Err(Error::new(ErrorKind::InvalidInput, cause))
+        Err(invalid(cause))
     }
 }

@@ -14,7 +14,8 @@ use super::convolution::Pointwise;
 use super::fields::Fields;
 use super::{Conformer, ConformerConfig};
 use crate::checkpoint::load_weights;
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, invalid, unsupported};
+use crate::json;
 use crate::save::{write_folder, write_weights};
 
 /// What a saved tokenizer calls the blank, as Parakeet's does.
@@ -133,7 +134,7 @@ impl ConformerCtc {
         }
         if pieces.len() + 1 != self.classes {
             let cause = format!("there are {} pieces for {} tokens", pieces.len(), self.classes - 1);
-            return Err(Error::new(ErrorKind::InvalidInput, cause));
+            return Err(invalid(cause));
         }
         let model = json!({
             "architectures": ["ParakeetForCTC"],

@@ -9,7 +9,7 @@ use tallow_core::Result;
 use tallow_nn::Activation;
 
 use crate::activation::Activation as NamedActivation;
-use crate::json::{damaged, unsupported};
+use crate::errors::{damaged, unsupported};
 
 /// A JSON object, whose missing and null fields have transformers' defaults.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use tallow_core::{Compiled, Error, ErrorKind, QType, Result, Tensor, compile};
+use tallow_core::{Compiled, QType, Result, Tensor, compile};
 use tallow_io::ModelFiles;
 use tallow_nn::{Context, LogMel, Module};
 
 use super::ConformerCtc;
 use super::fields::Fields;
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, invalid, not_numbers_from_audio, unsupported};
 use crate::speech::{Heard, Recognizer, Window};
-use crate::{Segment, Tokenizer, TranscriptionOptions, Word, stage};
+use crate::{Segment, Tokenizer, TranscriptionOptions, Word, json, stage};
 
 const SECOND: usize = LogMel::SAMPLE_RATE as usize;
 /// The samples from one frame of features to the next.
@@ -74,9 +74,7 @@ impl Parakeet {
         let _span = stage!("forward");
         let logits = self.forward.call(self.log_mel.forward(&Tensor::new(samples).unsqueeze(0)))?;
         if !logits.isfinite().all(..).item::<bool>()? {
-            let cause =
-                "the model's output isn't numbers; its weights are damaged, or the samples are far too large";
-            return Err(Error::new(ErrorKind::Format, cause));
+            return Err(not_numbers_from_audio());
         }
         let (tokens, mut stream) = (self.model.decode(&logits)?, self.tokenizer.stream().continuing());
         Ok(Vec::from_iter(tokens.into_iter().map(|token| Piece {
@@ -134,7 +132,7 @@ impl Recognizer for Parakeet {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::InvalidInput, cause))
+        Err(invalid(cause))
     }
 
     fn recognize(&self, window: &Window, _: &TranscriptionOptions) -> Result<Heard> {

@@ -8,7 +8,7 @@ use tallow_io::{Gguf, ModelFiles};
 use super::config::ROPE_TENSORS;
 use super::family::Family;
 use super::{DecoderConfig, StoredDecoder};
-use crate::json::damaged;
+use crate::errors::damaged;
 
 /// The model's GGUF file, if that is what it is kept in.
 pub(super) fn find(files: &ModelFiles) -> Result<Option<Gguf>> {

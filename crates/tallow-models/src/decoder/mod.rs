@@ -19,7 +19,7 @@ mod stored;
 
 use std::fmt;
 
-use tallow_core::{DType, Dim, Error, ErrorKind, Group, LayerPath, Result, Tensor, Tree, layer_span};
+use tallow_core::{DType, Dim, Error, Group, LayerPath, Result, Tensor, Tree, layer_span};
 use tallow_io::ModelSource;
 use tallow_nn::{Embedding, KvCache, Linear, Split, Weights};
 
@@ -35,6 +35,7 @@ use rotary::Rotary;
 pub use runner::{DecoderCache, DecoderRunner};
 use stored::StoredDecoder;
 
+use crate::errors::invalid;
 use crate::named::Named;
 
 /// A transformer decoder, from token ids to the logits of the token after each.
@@ -183,7 +184,7 @@ impl Decoder {
     fn past_the_context(&self, length: impl fmt::Display) -> Error {
         let cause =
             format!("{length} tokens are more than the model's context of {}", self.config.context_length);
-        Error::new(ErrorKind::InvalidInput, cause)
+        invalid(cause)
     }
 }
 

@@ -1,9 +1,10 @@
 //! How well a language model predicts a text, measured as llama.cpp does.
 
-use tallow_core::{DType, Error, ErrorKind, Result, Tensor};
+use tallow_core::{DType, Result, Tensor};
 
 use super::DecoderRunner;
 use crate::LanguageModel;
+use crate::errors::{invalid, not_numbers};
 
 const DEFAULT_CONTEXT: usize = 512;
 
@@ -61,24 +62,23 @@ impl LanguageModel {
         options: &PerplexityOptions,
         mut on_chunk: impl FnMut(&Perplexity),
     ) -> Result<Perplexity> {
-        let invalid = |cause: String| Err(Error::new(ErrorKind::InvalidInput, cause));
         let limit = self.context_length();
         let context = options.context.unwrap_or(DEFAULT_CONTEXT.min(limit));
         if !(3..=limit).contains(&context) {
-            return invalid(format!(
+            return Err(invalid(format!(
                 "a chunk must have from 3 tokens to the model's context of {limit}, not {context}"
-            ));
+            )));
         }
         if options.max_chunks == Some(0) {
-            return invalid("a perplexity needs at least one chunk".into());
+            return Err(invalid("a perplexity needs at least one chunk"));
         }
         let (start, mut ids) = (self.tokenizer().encode_prompt("")?, self.tokenizer().encode_prompt(text)?);
         let total_chunks = (ids.len() / context).min(options.max_chunks.unwrap_or(usize::MAX));
         if total_chunks == 0 {
             let count = ids.len();
-            return invalid(format!(
+            return Err(invalid(format!(
                 "the text has {count} tokens, and a chunk needs {context}; use a smaller context"
-            ));
+            )));
         }
 
         let runner = DecoderRunner::new(self.decoder().clone());
@@ -90,10 +90,7 @@ impl LanguageModel {
                 (sum, squares, result.tokens) = (sum + loss, squares + loss * loss, result.tokens + 1);
             }
             if !sum.is_finite() {
-                return Err(Error::new(
-                    ErrorKind::Format,
-                    "the model's logits aren't finite; its weights are damaged",
-                ));
+                return Err(not_numbers());
             }
             let (count, mean) = (result.tokens as f64, sum / result.tokens as f64);
             let variance_of_mean = (squares / count - mean * mean).max(0.0) / (count - 1.0).max(1.0);

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tallow_core::{DType, Error, ErrorKind, QType, Result};
+use tallow_core::{DType, Error, QType, Result};
 
 use super::DecoderConfig;
+use crate::errors::invalid;
 
 /// A type for each matrix of a model, as llama.cpp chooses them under the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +119,7 @@ impl FromStr for Quantization {
     fn from_str(name: &str) -> Result<Self> {
         Self::ALL.iter().copied().find(|choice| choice.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
             let known: Vec<_> = Self::ALL.iter().map(|choice| choice.name()).collect();
-            Error::new(ErrorKind::InvalidInput, format!("{name:?} isn't one of {}", known.join(", ")))
+            invalid(format!("{name:?} isn't one of {}", known.join(", ")))
         })
     }
 }

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tallow_core::{Compiled, DType, Dim, Error, ErrorKind, Result, Tensor, Tree, compile, eval};
+use tallow_core::{Compiled, DType, Dim, Result, Tensor, Tree, compile, eval};
 use tallow_nn::KvCache;
 
 use super::{Decoder, Pass};
+use crate::errors::invalid;
 
 /// How many compiled steps are kept. Each size of batch has its own.
 const MAX_STEPS: usize = 8;
@@ -263,8 +264,4 @@ impl fmt::Debug for DecoderCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DecoderCache").field("len", &self.len()).finish_non_exhaustive()
     }
-}
-
-fn invalid(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, cause)
 }

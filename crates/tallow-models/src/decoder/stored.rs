@@ -9,7 +9,7 @@ use tallow_nn::{Lora, Weights};
 use super::family::Family;
 use super::options::{Adapter, Matrices};
 use super::{Decoder, DecoderConfig, DecoderOptions, gguf};
-use crate::json::{damaged, unsupported};
+use crate::errors::{damaged, unsupported};
 use crate::load_lora;
 
 const HEAD: &str = "lm_head.weight";

@@ -2,10 +2,11 @@
 
 use std::iter;
 
-use tallow_core::{DType, Dim, Error, ErrorKind, Result, Tensor, Tree};
+use tallow_core::{DType, Dim, Result, Tensor, Tree};
 
 use super::Encoder;
 use crate::Tokens;
+use crate::errors::invalid;
 
 /// The most tokens that run together, so that activations stay in cache and memory stays flat.
 const TOKEN_BUDGET: usize = 1024;
@@ -43,7 +44,7 @@ impl Encoder {
     /// Lays `sequences` end to end for [`forward`](Self::forward).
     pub fn batch(&self, sequences: &[Tokens]) -> Result<TokenBatch> {
         if sequences.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "a batch needs at least one sequence"));
+            return Err(invalid("a batch needs at least one sequence"));
         }
         let (mut ids, mut type_ids, mut positions, mut offsets) = (vec![], vec![], vec![], vec![0]);
         for sequence in sequences {
@@ -76,7 +77,7 @@ impl Encoder {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::InvalidInput, cause))
+        Err(invalid(cause))
     }
 }
 

@@ -8,7 +8,8 @@ use tallow_io::{FileBytes, ModelFiles};
 use tallow_nn::Weights;
 
 use crate::activation::Activation;
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, unsupported};
+use crate::json;
 
 /// The architectures differ in their weights' names and in how they tell a token its position.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -13,8 +13,6 @@ mod stops;
 
 use std::time::Duration;
 
-use tallow_core::{Error, ErrorKind};
-
 pub(crate) use batch::{Batch, Listener};
 pub use constraint::Constraint;
 pub(crate) use constraint::ConstraintCompiler;
@@ -69,8 +67,4 @@ pub enum Finish {
     ContextFull,
     /// The callback or a [`Cancellation`](crate::Cancellation) ended it.
     Cancelled,
-}
-
-pub(crate) fn invalid(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, cause)
 }

@@ -2,7 +2,8 @@
 
 use tallow_core::Result;
 
-use super::{Constraint, invalid};
+use super::Constraint;
+use crate::errors::invalid;
 use crate::{Cancellation, ChatOptions};
 
 /// How a [`LanguageModel`](crate::LanguageModel) picks its tokens and when it stops.

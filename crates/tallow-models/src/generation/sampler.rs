@@ -3,10 +3,11 @@
 use std::hash::{BuildHasher, RandomState};
 
 use ahash::AHashSet;
-use tallow_core::{DType, Error, ErrorKind, Key, Result, Tensor};
+use tallow_core::{DType, Key, Result, Tensor};
 
 use super::GenerationOptions;
 use super::options::Sampling;
+use crate::errors::not_numbers;
 
 /// A pass keeps one figure for each block of this many tokens, and then looks into the few blocks that matter.
 const BLOCK: usize = 256;
@@ -57,10 +58,7 @@ impl Sampler {
         let maxima: Vec<f32> = logits.chunks(BLOCK).map(maximum).collect();
         let best = maximum(&maxima);
         if !best.is_finite() {
-            return Err(Error::new(
-                ErrorKind::Format,
-                "the model's output isn't numbers; its weights are damaged",
-            ));
+            return Err(not_numbers());
         }
         let Sampling { temperature, top_k, .. } = self.sampling;
         let token = if temperature < LOWEST_TEMPERATURE {

@@ -6,10 +6,10 @@ use tallow_io::ModelFiles;
 use tallow_nn::Linear;
 
 use super::pooling::Pooling;
-use crate::TokenBatch;
 use crate::activation::Activation;
 use crate::checkpoint::load_weights;
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, unsupported};
+use crate::{TokenBatch, json};
 
 const FILE: &str = "modules.json";
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::Result;
 use tallow_io::{FileBytes, ModelFiles};
 
 use crate::activation::Activation;
+use crate::errors::invalid;
 use crate::json;
 
 /// What to put before each text. Many retrieval models are trained with one prompt for queries and
@@ -51,7 +52,7 @@ impl ModelSettings {
             find(name).or(always_known).ok_or_else(|| {
                 let names: Vec<_> = self.prompts.keys().collect();
                 let cause = format!("the model has no prompt named {name:?}; it has {names:?}");
-                Error::new(ErrorKind::InvalidInput, cause)
+                invalid(cause)
             })
         };
         match prompt {

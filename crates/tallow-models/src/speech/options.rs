@@ -1,8 +1,9 @@
 //! How to transcribe.
 
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::Result;
 
 use crate::Cancellation;
+use crate::errors::invalid;
 
 const MAX_BEAMS: usize = 32;
 
@@ -83,6 +84,6 @@ impl TranscriptionOptions {
             return Ok(());
         }
         let cause = format!("the beam size is {}, but must be from 1 to {MAX_BEAMS}", self.beam_size);
-        Err(Error::new(ErrorKind::InvalidInput, cause))
+        Err(invalid(cause))
     }
 }

@@ -10,7 +10,7 @@ use tallow_nn::{Context, Module};
 
 use super::labels::{Scoring, best};
 use crate::checkpoint::load_weights;
-use crate::json::unsupported;
+use crate::errors::unsupported;
 use crate::vision::{Architecture, Summary, labels};
 use crate::{ImageProcessor, Label, ResNet, ResNetConfig, VisionTransformer, VisionTransformerConfig, stage};
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use tallow_core::{DType, Result};
 use tallow_io::ModelSource;
 
-use crate::generation::{Batch, ConstraintCompiler, Listener, Start, invalid};
+use crate::errors::invalid;
+use crate::generation::{Batch, ConstraintCompiler, Listener, Start};
 use crate::{
     Decoder, DecoderCache, DecoderOptions, DecoderRunner, Generation, GenerationOptions, Message, Tokenizer,
     stage,

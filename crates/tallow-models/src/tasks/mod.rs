@@ -10,7 +10,7 @@ mod tag;
 #[cfg(feature = "audio")]
 mod transcribe;
 
-use tallow_core::{Error, ErrorKind, Result, Tensor};
+use tallow_core::{Result, Tensor};
 
 pub use classify::{Classification, TextClassifier};
 pub use classify_image::ImageClassifier;
@@ -23,6 +23,7 @@ pub use tag::{Entity, TaggedText, TaggedToken, TokenClassifier};
 pub use transcribe::Transcriber;
 
 use crate::encoder::sub_batches;
+use crate::errors::not_numbers;
 use crate::{Encoder, TokenBatch, Tokens, stage};
 
 /// Runs `forward` over any number of sequences, and gives `answer` each one with its part of the output.
@@ -56,10 +57,7 @@ fn compute(
 fn finite_values(output: &Tensor) -> Result<Vec<f32>> {
     let values = output.to_vec::<f32>()?;
     if values.is_empty() || !values.iter().all(|value| value.is_finite()) {
-        return Err(Error::new(
-            ErrorKind::Format,
-            "the model's output isn't numbers; its weights are damaged",
-        ));
+        return Err(not_numbers());
     }
     Ok(values)
 }

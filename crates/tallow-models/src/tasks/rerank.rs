@@ -11,9 +11,9 @@ use super::run;
 use crate::activation::Activation;
 use crate::checkpoint::Checkpoint;
 use crate::encoder::{ClassificationHead, Forward};
-use crate::json::{self, unsupported};
+use crate::errors::unsupported;
 use crate::sentence::{InputSettings, ModelSettings, ModuleList};
-use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, stage};
+use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, json, stage};
 
 /// Scores documents against a query, as sentence-transformers' `CrossEncoder` does.
 ///

@@ -10,10 +10,10 @@ use tallow_io::{AudioReader, ModelFiles, ModelSource};
 use tallow_nn::LogMel;
 
 use crate::conformer::Parakeet;
-use crate::json::{self, unsupported};
+use crate::errors::unsupported;
 use crate::speech::{Recognizer, Window};
 use crate::whisper::Whisper;
-use crate::{Transcript, TranscriptionOptions, TranscriptionProgress, stage};
+use crate::{Transcript, TranscriptionOptions, TranscriptionProgress, json, stage};
 
 /// Turns speech into text, for recordings of any length. Clones share the model.
 ///

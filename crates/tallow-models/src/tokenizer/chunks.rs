@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::Result;
 
 use super::{Offsets, Tokenizer};
+use crate::errors::invalid;
 
 /// A piece of a document.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl Tokenizer {
         let size = max_tokens.saturating_sub(self.count(prompt)?);
         if overlap >= size {
             let cause = format!("chunks of {size} tokens can't overlap by {overlap}");
-            return Err(Error::new(ErrorKind::InvalidInput, cause));
+            return Err(invalid(cause));
         }
         let encoding = self.split(text, Offsets::Keep)?;
         let (offsets, words, count) = (encoding.get_offsets(), encoding.get_word_ids(), encoding.len());

@@ -20,8 +20,8 @@ use tokenizers::{AddedToken, ModelWrapper, PostProcessorWrapper};
 use super::Tokenizer;
 use super::model::Model;
 use super::parts::{Parts, Pipeline};
-use crate::json::{self, damaged};
-use crate::stage;
+use crate::errors::damaged;
+use crate::{json, stage};
 
 /// A tokenizer's files, fetched but not yet parsed.
 pub(crate) struct TokenizerFiles {

@@ -25,6 +25,7 @@ use parts::Pipeline;
 use roles::Roles;
 pub use stream::TextStream;
 
+use crate::errors::invalid;
 use crate::stage;
 
 /// Cutting a text changes its last word's tokens, and a word has fewer than this many.
@@ -175,7 +176,7 @@ impl Tokenizer {
         max_length.checked_sub(special).filter(|&room| room > 0).ok_or_else(|| {
             let cause =
                 format!("a maximum length of {max_length} has no room beside {special} special tokens");
-            Error::new(ErrorKind::InvalidInput, cause)
+            invalid(cause)
         })
     }
 

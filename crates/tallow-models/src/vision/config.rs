@@ -7,7 +7,8 @@ use serde::de::IgnoredAny;
 use tallow_core::{Error, Result};
 use tallow_io::FileBytes;
 
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, unsupported};
+use crate::json;
 
 /// The library that saved a model, with its name for the architecture.
 pub(crate) enum Architecture {

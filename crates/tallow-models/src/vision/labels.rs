@@ -7,7 +7,8 @@ use serde_json::Value;
 use tallow_core::Result;
 use tallow_io::FileBytes;
 
-use crate::json::{self, damaged};
+use crate::errors::damaged;
+use crate::json;
 
 /// The classes of ImageNet-1k, one a line, after the lines of credit. `scripts/imagenet_labels.py` writes it.
 const IMAGENET: &str = include_str!("imagenet.txt");

@@ -8,7 +8,8 @@ use tallow_nn::{Context, Conv2d, Init, LayerNorm, Linear, Module, Weights};
 use super::config::{Architecture, Summary};
 use crate::activation::Activation;
 use crate::checkpoint::load_weights;
-use crate::json::{self, damaged};
+use crate::errors::damaged;
+use crate::json;
 use crate::projections::Projections;
 
 /// The sizes of a [`VisionTransformer`].

@@ -13,7 +13,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use tallow_core::{DType, Error, ErrorKind, QType, Result};
+use tallow_core::{DType, QType, Result};
 use tallow_io::ModelFiles;
 use tallow_nn::LogMel;
 
@@ -24,9 +24,9 @@ use silence::Loudness;
 use vocabulary::{Language, Vocabulary};
 
 use crate::checkpoint::load_weights;
-use crate::json::{self, damaged};
+use crate::errors::{damaged, invalid, not_numbers_from_audio};
 use crate::speech::{Heard, Recognizer, Window};
-use crate::{Segment, Tokenizer, TranscriptionOptions};
+use crate::{Segment, Tokenizer, TranscriptionOptions, json};
 
 const SECOND: usize = LogMel::SAMPLE_RATE as usize;
 /// The start token, the language, the task and the choice of timestamps.
@@ -74,9 +74,7 @@ impl Whisper {
         let mut logits = prompted.feed(&[vocabulary.start])?;
         let no_speech = (logits[vocabulary.no_speech as usize] - log_total(&logits)?).exp();
         if no_speech.is_nan() {
-            let cause =
-                "the model's output isn't numbers; its weights are damaged, or the samples are far too large";
-            return Err(Error::new(ErrorKind::Format, cause));
+            return Err(not_numbers_from_audio());
         }
         if no_speech > STEADY_NO_SPEECH_PROBABILITY && loudness.is_steady() {
             return Ok(None);
@@ -184,10 +182,7 @@ impl Recognizer for Whisper {
 
     fn check(&self, options: &TranscriptionOptions) -> Result<()> {
         if options.translates && self.vocabulary.languages.is_empty() {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                "the model knows only English, so it can't translate",
-            ));
+            return Err(invalid("the model knows only English, so it can't translate"));
         }
         options.language.iter().try_for_each(|name| self.vocabulary.language(name).map(drop))
     }

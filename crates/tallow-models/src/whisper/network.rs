@@ -5,7 +5,7 @@ use tallow_core::{AttentionOptions, DType, LayerPath, Result, Tensor, Tree, laye
 use tallow_nn::{Conv1d, Embedding, KvCache, LayerNorm, Linear, Weights};
 
 use crate::activation::Activation;
-use crate::json::damaged;
+use crate::errors::damaged;
 use crate::projections::Projections;
 
 const NORM_EPS: f64 = 1e-5;

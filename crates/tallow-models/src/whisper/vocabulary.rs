@@ -1,11 +1,11 @@
 //! The tokens by which Whisper is told its task, and tells of languages, times and silence.
 
 use serde::Deserialize;
-use tallow_core::{Error, ErrorKind, Result};
+use tallow_core::Result;
 use tallow_io::ModelFiles;
 
-use crate::Tokenizer;
-use crate::json::{self, damaged};
+use crate::errors::{damaged, invalid};
+use crate::{Tokenizer, json};
 
 /// Only models with at least this many tokens were trained on more than English.
 const MULTILINGUAL_SIZE: usize = 51_865;
@@ -106,7 +106,7 @@ impl Vocabulary {
         }
         codes.sort_unstable();
         let cause = format!("the model doesn't know the language {name:?}; it knows {}", codes.join(", "));
-        Err(Error::new(ErrorKind::InvalidInput, cause))
+        Err(invalid(cause))
     }
 
     /// How many strides from the window's start `token` stands for, if it is a timestamp.

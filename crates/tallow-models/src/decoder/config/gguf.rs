@@ -10,7 +10,7 @@ use super::{Biases, DecoderConfig, alternating, split_into_heads};
 use crate::activation::Activation;
 use crate::decoder::family::Family;
 use crate::decoder::rotary::{Rotary, Scaling, Yarn};
-use crate::json::unsupported;
+use crate::errors::unsupported;
 
 const ARCHITECTURE: &str = "general.architecture";
 const ARCHITECTURES: [(&str, Family); 7] = [

@@ -10,7 +10,8 @@ use super::{Biases, DecoderConfig, alternating, split_into_heads};
 use crate::activation::Activation;
 use crate::decoder::family::Family;
 use crate::decoder::rotary::{Rotary, Scaling, Yarn};
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, unsupported};
+use crate::json;
 
 const MODEL_TYPES: [(&str, Family); 10] = [
     ("llama", Family::Llama),

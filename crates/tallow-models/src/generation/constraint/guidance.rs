@@ -11,7 +11,7 @@ use tallow_core::{Error, Result};
 
 use super::Constraint;
 use super::schema::narrowed;
-use crate::generation::invalid;
+use crate::errors::invalid;
 use crate::{Tokenizer, stage};
 
 /// No text that is worth constraining has a longer token, and the library's trie has a limit.

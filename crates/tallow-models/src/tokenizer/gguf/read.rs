@@ -16,7 +16,7 @@ use super::{
     ADD_BOS, ADD_SPACE, MERGES, MODEL, OTHER_ENDS, ROLES, SCORES, SPLITTING, TEMPLATE, TOKENS, TYPES,
 };
 use super::{KNOWN_ENDS, Metadata, kind};
-use crate::json::{damaged, unsupported};
+use crate::errors::{damaged, unsupported};
 use crate::stage;
 use crate::tokenizer::model::{Model, Order, PairModel, Vocabulary};
 use crate::tokenizer::parts::Parts;

@@ -7,7 +7,7 @@ use tokenizers::NormalizerWrapper;
 use super::splitting::Splitting;
 use super::{ADD_BOS, ADD_SPACE, MERGES, MODEL, OTHER_ENDS, ROLES, SCORES, SPLITTING, TOKENS, TYPES};
 use super::{KNOWN_ENDS, Metadata, TEMPLATE, TEMPLATE_NAMES, kind};
-use crate::json::{damaged, unsupported};
+use crate::errors::{damaged, unsupported};
 use crate::tokenizer::model::{Model, Order, PairModel, byte_of_token};
 use crate::tokenizer::stream::{SPACE_MARK, Spelling};
 use crate::tokenizer::{Roles, Tokenizer};

@@ -10,7 +10,7 @@ use tallow_io::{Image, ModelFiles, ModelSource};
 use resize::{Filter, Window, resize};
 
 use super::config::{Architecture, Summary};
-use crate::json::damaged;
+use crate::errors::damaged;
 use crate::stage;
 
 /// The longest side that settings may ask for.

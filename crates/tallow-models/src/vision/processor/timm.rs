@@ -5,7 +5,8 @@ use tallow_core::Result;
 use tallow_io::FileBytes;
 
 use super::{Filter, ImageProcessor, Margin, Resized};
-use crate::json::{self, unsupported};
+use crate::errors::unsupported;
+use crate::json;
 
 #[derive(Deserialize)]
 struct Config {

@@ -8,7 +8,8 @@ use tallow_core::Result;
 use tallow_io::{FileBytes, ModelFiles};
 
 use crate::activation::Activation;
-use crate::json::{self, damaged, unsupported};
+use crate::errors::{damaged, unsupported};
+use crate::json;
 use crate::vision::config::{Architecture, Summary};
 
 /// Stages are kept in the order of their names, which have one digit.
