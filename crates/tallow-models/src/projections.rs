@@ -5,6 +5,12 @@ use tallow_nn::{Linear, Split, Weights};
 
 use crate::named::Named;
 
+/// The width of each of `heads` that share `width` evenly.
+pub(crate) fn head_depth(width: usize, heads: usize) -> Result<usize, String> {
+    let depth = width.checked_div(heads).filter(|&depth| depth > 0 && depth * heads == width);
+    depth.ok_or_else(|| format!("a width of {width} doesn't split into {heads} heads"))
+}
+
 /// Inputs and outputs are `[batch, positions, width]`, and what attention reads is `[batch, heads, positions, depth]`.
 #[derive(Tree, Clone)]
 pub(crate) struct Projections {

@@ -9,6 +9,7 @@ use super::fields::Fields;
 use crate::activation::Activation as NamedActivation;
 use crate::errors::{invalid, unsupported};
 use crate::json;
+use crate::projections::head_depth;
 
 /// The largest of any size. It keeps their products far from overflow.
 const MAX_SIZE: usize = 1 << 20;
@@ -219,16 +220,17 @@ impl ConformerConfig {
         if let Form::Phi4(Phi4 { depthwise_multiplier, max_distance, .. }) = self.form {
             sizes.extend([depthwise_multiplier, max_distance]);
         }
-        let cause = match sizes.iter().find(|size| !(1..=MAX_SIZE).contains(size)) {
-            Some(size) => format!("a conformer's sizes must be from 1 to {MAX_SIZE}, and one is {size}"),
-            None if width.checked_rem(heads) != Some(0) => {
-                format!("a width of {width} doesn't split into {heads} heads")
-            }
-            None if matches!(self.form, Form::Fast(_)) && (kernel % 2 == 0 || width % 2 == 1) => {
-                format!("a FastConformer needs an odd kernel and an even width, not {kernel} and {width}")
-            }
-            None => return Ok(()),
-        };
-        Err(invalid(cause))
+        if let Some(size) = sizes.iter().find(|size| !(1..=MAX_SIZE).contains(size)) {
+            return Err(invalid(format!(
+                "a conformer's sizes must be from 1 to {MAX_SIZE}, and one is {size}"
+            )));
+        }
+        head_depth(width, heads).map_err(invalid)?;
+        if matches!(self.form, Form::Fast(_)) && (kernel % 2 == 0 || width % 2 == 1) {
+            let cause =
+                format!("a FastConformer needs an odd kernel and an even width, not {kernel} and {width}");
+            return Err(invalid(cause));
+        }
+        Ok(())
     }
 }

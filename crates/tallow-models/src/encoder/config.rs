@@ -10,6 +10,7 @@ use tallow_nn::Weights;
 use crate::activation::Activation;
 use crate::errors::{damaged, unsupported};
 use crate::json;
+use crate::projections::head_depth;
 
 /// The architectures differ in their weights' names and in how they tell a token its position.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,10 +118,7 @@ impl EncoderConfig {
         if fields.is_decoder == Some(true) {
             return Err(unsupported(name, "the model is a decoder, not an encoder"));
         }
-        let Fields { hidden_size, num_attention_heads: heads, .. } = fields;
-        if hidden_size == 0 || hidden_size.checked_rem(heads) != Some(0) {
-            return Err(damaged(name, format!("hidden size {hidden_size} doesn't split into {heads} heads")));
-        }
+        head_depth(fields.hidden_size, fields.num_attention_heads).map_err(|cause| damaged(name, cause))?;
         if fields.id2label.as_ref().is_some_and(|labels| labels.keys().copied().ne(0..labels.len())) {
             return Err(damaged(name, "id2label doesn't number its labels 0, 1, 2, ..."));
         }

@@ -10,7 +10,7 @@ use crate::activation::Activation;
 use crate::checkpoint::load_weights;
 use crate::errors::damaged;
 use crate::json;
-use crate::projections::Projections;
+use crate::projections::{Projections, head_depth};
 
 /// The sizes of a [`VisionTransformer`].
 #[derive(Clone, Debug, PartialEq)]
@@ -77,13 +77,8 @@ impl VisionTransformerConfig {
             return Err(architecture.refused(&file, "transformers' vit"));
         }
         let fields: Fields = json::parse(&file)?;
-        let Fields { hidden_size, num_attention_heads: heads, .. } = fields;
-        if hidden_size == 0 || hidden_size.checked_rem(heads) != Some(0) {
-            return Err(damaged(
-                file.name(),
-                format!("a width of {hidden_size} doesn't split into {heads} heads"),
-            ));
-        }
+        head_depth(fields.hidden_size, fields.num_attention_heads)
+            .map_err(|cause| damaged(file.name(), cause))?;
         if fields.patch_size.get().contains(&0) {
             return Err(damaged(file.name(), "the patches have no pixels"));
         }

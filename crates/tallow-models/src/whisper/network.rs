@@ -6,7 +6,7 @@ use tallow_nn::{Conv1d, Embedding, KvCache, LayerNorm, Linear, Weights};
 
 use crate::activation::Activation;
 use crate::errors::damaged;
-use crate::projections::Projections;
+use crate::projections::{Projections, head_depth};
 
 const NORM_EPS: f64 = 1e-5;
 
@@ -181,12 +181,7 @@ struct Attention {
 
 impl Attention {
     fn new(width: usize, heads: usize, name: &str, layer: &Weights) -> Result<Self> {
-        if width.checked_rem(heads) != Some(0) {
-            return Err(damaged(
-                "config.json",
-                format!("a width of {width} doesn't split into {heads} heads"),
-            ));
-        }
+        head_depth(width, heads).map_err(|cause| damaged("config.json", cause))?;
         let layers = [("q_proj", true), ("k_proj", false), ("v_proj", true), ("out_proj", true)];
         Ok(Self {
             norm: LayerNorm::new(width, NORM_EPS, &layer.at(format_args!("{name}_layer_norm")))?,

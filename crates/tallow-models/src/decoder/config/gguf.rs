@@ -6,11 +6,12 @@ use tallow_core::{DType, Error, ErrorKind, Result, Tensor, Weight};
 use tallow_io::{Gguf, GgufValue};
 
 use super::settings::Settings;
-use super::{Biases, DecoderConfig, alternating, split_into_heads};
+use super::{Biases, DecoderConfig, alternating};
 use crate::activation::Activation;
 use crate::decoder::family::Family;
 use crate::decoder::rotary::{Rotary, Scaling, Yarn};
 use crate::errors::unsupported;
+use crate::projections::head_depth;
 
 const ARCHITECTURE: &str = "general.architecture";
 const ARCHITECTURES: [(&str, Family); 7] = [
@@ -136,8 +137,7 @@ fn read(
     tensors: &BTreeMap<String, Weight>,
 ) -> Result<DecoderConfig, String> {
     let (width, heads) = (settings.size("embedding_length")?, settings.size("attention.head_count")?);
-    let depth =
-        settings.find_count("attention.key_length")?.map_or_else(|| split_into_heads(width, heads), Ok)?;
+    let depth = settings.find_count("attention.key_length")?.map_or_else(|| head_depth(width, heads), Ok)?;
     let (layers, context_length) = (settings.count("block_count")?, settings.size("context_length")?);
     let vocab_size = match tensors.get("token_embd.weight").and_then(|table| table.shape().ok()).as_deref() {
         Some(&[rows, _]) if rows > 0 => rows,

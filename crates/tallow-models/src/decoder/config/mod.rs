@@ -106,14 +106,6 @@ impl DecoderConfig {
     }
 }
 
-/// The width of a head, where the model doesn't give it.
-fn split_into_heads(width: usize, heads: usize) -> Result<usize, String> {
-    match width.is_multiple_of(heads) {
-        true => Ok(width / heads),
-        false => Err(format!("a width of {width} doesn't split into {heads} heads")),
-    }
-}
-
 /// Local layers, of which every `period`th is global instead.
 fn alternating(layers: usize, period: Option<usize>) -> Vec<bool> {
     (1..=layers).map(|number| period.is_none_or(|period| !number.is_multiple_of(period))).collect()

@@ -6,12 +6,13 @@ use tallow_core::Result;
 use tallow_io::FileBytes;
 
 use super::settings::{MAX_SIZE, Settings};
-use super::{Biases, DecoderConfig, alternating, split_into_heads};
+use super::{Biases, DecoderConfig, alternating};
 use crate::activation::Activation;
 use crate::decoder::family::Family;
 use crate::decoder::rotary::{Rotary, Scaling, Yarn};
 use crate::errors::{damaged, unsupported};
 use crate::json;
+use crate::projections::head_depth;
 
 const MODEL_TYPES: [(&str, Family); 10] = [
     ("llama", Family::Llama),
@@ -93,7 +94,7 @@ fn defaults(model_type: &str) -> Value {
 fn gpt2(settings: &Settings) -> Result<DecoderConfig, String> {
     let (width, heads, layers) =
         (settings.size("n_embd")?, settings.size("n_head")?, settings.count("n_layer")?);
-    let depth = split_into_heads(width, heads)?;
+    let depth = head_depth(width, heads)?;
     Ok(DecoderConfig {
         family: Family::Gpt2,
         vocab_size: settings.size("vocab_size")?,
@@ -122,7 +123,7 @@ fn gpt2(settings: &Settings) -> Result<DecoderConfig, String> {
 
 fn llama_like(family: Family, settings: &Settings) -> Result<DecoderConfig, String> {
     let (width, heads) = (settings.size("hidden_size")?, settings.size("num_attention_heads")?);
-    let depth = settings.find_count("head_dim")?.map_or_else(|| split_into_heads(width, heads), Ok)?;
+    let depth = settings.find_count("head_dim")?.map_or_else(|| head_depth(width, heads), Ok)?;
     let layers = settings.count("num_hidden_layers")?;
     let (window, local_layers) = windows(family, settings, layers)?;
     let (rotary, local_rotary) = rotaries(family, settings, depth)?;
