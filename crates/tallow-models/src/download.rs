@@ -1,8 +1,9 @@
 //! Fetching a model ahead of its use.
 
 use tallow_core::Result;
-use tallow_io::{Gguf, ModelFiles, ModelSource};
+use tallow_io::{ModelFiles, ModelSource};
 
+use crate::checkpoint::find_gguf;
 use crate::sentence::fetch_sentence_files;
 
 /// The small files that a model may have beside its configuration, for Tallow or for transformers.
@@ -25,10 +26,8 @@ const VOCABULARIES: &[&str] =
 /// The model then loads without a network. [`ModelFiles::copy_to`] makes a folder of it.
 pub fn download(source: impl Into<ModelSource>) -> Result<ModelFiles> {
     source.into().update(|files| {
-        if let Some(name) = files.main_file()
-            && files.get(name)?.starts_with(b"GGUF")
-        {
-            return Gguf::read_from(files, name).map(drop);
+        if find_gguf(files)?.is_some() {
+            return Ok(());
         }
         if files.find("config.json")?.is_none() && files.find("adapter_config.json")?.is_some() {
             return files.get("adapter_model.safetensors").map(drop);

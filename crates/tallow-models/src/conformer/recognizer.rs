@@ -49,7 +49,7 @@ impl Piece {
 
 impl Parakeet {
     pub fn load(files: &ModelFiles, qtype: Option<QType>) -> Result<Self> {
-        let tokenizer = Tokenizer::read(files)?;
+        let tokenizer = Tokenizer::read(files, None)?;
         check_features(files)?;
         let model = ConformerCtc::read(files, qtype)?;
         let config = model.encoder().config();

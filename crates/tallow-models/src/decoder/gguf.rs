@@ -10,14 +10,6 @@ use super::family::Family;
 use super::{DecoderConfig, StoredDecoder};
 use crate::errors::damaged;
 
-/// The model's GGUF file, if that is what it is kept in.
-pub(super) fn find(files: &ModelFiles) -> Result<Option<Gguf>> {
-    let Some(name) = files.main_file() else { return Ok(None) };
-    // A damaged download should hear what is wrong with it, and not that `config.json` is missing.
-    let is_gguf = name.ends_with(".gguf") || files.get(name)?.starts_with(b"GGUF");
-    is_gguf.then(|| Gguf::read_from(files, name)).transpose()
-}
-
 impl StoredDecoder {
     /// No matrix is moved: Llama's rows stay in the file's order, and the rotation pairs them accordingly.
     pub(super) fn from_gguf(file: &Gguf, files: &ModelFiles) -> Result<Self> {

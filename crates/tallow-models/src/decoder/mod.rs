@@ -20,7 +20,7 @@ mod stored;
 use std::fmt;
 
 use tallow_core::{DType, Dim, Error, Group, LayerPath, Result, Tensor, Tree, layer_span};
-use tallow_io::ModelSource;
+use tallow_io::{Gguf, ModelFiles, ModelSource};
 use tallow_nn::{Embedding, KvCache, Linear, Split, Weights};
 
 use attention::Continued;
@@ -35,6 +35,7 @@ use rotary::Rotary;
 pub use runner::{DecoderCache, DecoderRunner};
 use stored::StoredDecoder;
 
+use crate::checkpoint::find_gguf;
 use crate::errors::invalid;
 use crate::named::Named;
 
@@ -99,7 +100,12 @@ impl Decoder {
 
     /// Like [`load`](Self::load), with another type for the matrices or with an adapter.
     pub fn load_with(source: impl Into<ModelSource>, options: &DecoderOptions) -> Result<Self> {
-        StoredDecoder::read(&source.into().open()?)?.build(options)
+        let files = source.into().open()?;
+        Self::read(&files, find_gguf(&files)?.as_ref(), options)
+    }
+
+    pub(crate) fn read(files: &ModelFiles, gguf: Option<&Gguf>, options: &DecoderOptions) -> Result<Self> {
+        StoredDecoder::read(files, gguf)?.build(options)
     }
 
     /// Builds the decoder from weights named as in transformers.

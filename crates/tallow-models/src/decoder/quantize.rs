@@ -8,7 +8,8 @@ use tallow_core::{CustomOp, DType, Dim, Error, ErrorKind, QTensor, Result, Tenso
 use tallow_io::{Gguf, ModelSource};
 
 use super::quantization::Storage;
-use super::{DecoderOptions, Quantization, StoredDecoder, gguf};
+use super::{DecoderOptions, Quantization, StoredDecoder};
+use crate::checkpoint::find_gguf;
 use crate::{Tokenizer, tokenizer};
 
 /// The version of GGML's block formats.
@@ -31,14 +32,14 @@ pub fn quantize(
     on_progress: impl Fn(u64, u64) + Send + Sync + 'static,
 ) -> Result<()> {
     let files = source.into().open()?;
-    let original = gguf::find(&files)?;
-    let stored = StoredDecoder::read_from(&files, original.as_ref())?;
+    let original = find_gguf(&files)?;
+    let stored = StoredDecoder::read(&files, original.as_ref())?;
     // Building reads no values, and finds what is missing or misshapen.
     let config = stored.clone().build(&DecoderOptions::new())?.config;
     let Gguf { mut metadata, tensors, .. } = match original {
         Some(original) => original,
         None => {
-            let vocabulary = tokenizer::gguf::write(&Tokenizer::read(&files)?, config.vocab_size);
+            let vocabulary = tokenizer::gguf::write(&Tokenizer::read(&files, None)?, config.vocab_size);
             let mut file = stored.into_gguf()?;
             file.metadata.extend(vocabulary.map_err(|error| error.context(&files))?);
             file

@@ -8,7 +8,7 @@ use tallow_nn::{Lora, Weights};
 
 use super::family::Family;
 use super::options::{Adapter, Matrices};
-use super::{Decoder, DecoderConfig, DecoderOptions, gguf};
+use super::{Decoder, DecoderConfig, DecoderOptions};
 use crate::errors::{damaged, unsupported};
 use crate::load_lora;
 
@@ -26,12 +26,8 @@ pub(super) struct StoredDecoder {
 }
 
 impl StoredDecoder {
-    pub fn read(files: &ModelFiles) -> Result<Self> {
-        Self::read_from(files, gguf::find(files)?.as_ref())
-    }
-
     /// Reads the model's GGUF file if it has one, and otherwise transformers' files.
-    pub fn read_from(files: &ModelFiles, gguf: Option<&Gguf>) -> Result<Self> {
+    pub fn read(files: &ModelFiles, gguf: Option<&Gguf>) -> Result<Self> {
         if let Some(file) = gguf {
             return Self::from_gguf(file, files);
         }

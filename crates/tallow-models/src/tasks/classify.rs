@@ -1,25 +1,21 @@
 //! A label for a whole text.
 
 use std::fmt;
-use std::sync::Arc;
 
 use tallow_core::Result;
 use tallow_io::ModelSource;
 
+use super::encoding::Scorer;
 use super::labels::{Scoring, best};
-use super::run;
-use crate::checkpoint::Checkpoint;
-use crate::encoder::{ClassificationHead, Forward};
-use crate::{Encoder, EncoderConfig, Label, Tokenizer, stage};
+use crate::encoder::ClassificationHead;
+use crate::sentence::InputSettings;
+use crate::{EncoderConfig, Label, stage};
 
 /// Labels texts, as transformers' `text-classification` pipeline does.
 #[derive(Clone)]
 pub struct TextClassifier {
-    encoder: Encoder,
-    forward: Arc<Forward>,
-    tokenizer: Tokenizer,
+    scorer: Scorer,
     labels: Vec<String>,
-    max_length: usize,
 }
 
 /// One text's result.
@@ -39,21 +35,20 @@ impl TextClassifier {
         let files = source.into().open()?;
         let config = EncoderConfig::load(&files)?;
         config.expect_head(&files, "SequenceClassification")?;
-        let checkpoint = Checkpoint::load(&files, &config)?;
-        let max_length = checkpoint.max_length(None);
-        let Checkpoint { encoder, weights, tokenizer } = checkpoint;
-        let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
-        let (labels, body) = (config.labels(), encoder.clone());
+        let (labels, input) = (config.labels(), InputSettings::default());
         let scoring = Scoring::of(config.fields.problem_type.as_deref(), labels.len());
-        let forward = Forward::new(move |batch| scoring.apply(head.forward(&body.forward(batch), batch)));
-        Ok(Self { encoder, forward, tokenizer, labels, max_length })
+        let scorer =
+            Scorer::load(&files, &config, &input, ClassificationHead::new, move |head, hidden, batch| {
+                scoring.apply(head.forward(hidden, batch))
+            })?;
+        Ok(Self { scorer, labels })
     }
 
     /// Scores every label for each text.
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Classification>> {
-        let sequences = texts.iter().map(|text| self.tokenizer.encode(text.as_ref(), self.max_length));
-        let forward = |batch| self.forward.call(batch);
-        run(&self.encoder, sequences, forward, |tokens, scores| Classification {
+        let Scorer { tokenizer, max_length, .. } = &self.scorer;
+        let sequences = texts.iter().map(|text| tokenizer.encode(text.as_ref(), *max_length));
+        self.scorer.run(sequences, |tokens, scores| Classification {
             labels: best(&self.labels, scores, usize::MAX),
             truncated: tokens.truncated,
         })

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use tallow_core::Result;
 use tallow_io::{ModelFiles, ModelSource};
 
-use super::run;
-use crate::checkpoint::Checkpoint;
+use super::encoding::{Checkpoint, run};
 use crate::encoder::Forward;
 use crate::save::write_folder;
 use crate::sentence::{Head, InputSettings, ModelSettings, ModuleList};
@@ -62,12 +61,7 @@ impl Embedder {
             None => Default::default(),
         };
         let head = Head::load(&files, modules.as_ref(), config.hidden_size(), settings.truncate_dim)?;
-        let checkpoint = Checkpoint::load(&files, &config)?;
-        let max_length = checkpoint.max_length(input.max_seq_length);
-        let Checkpoint { encoder, mut tokenizer, .. } = checkpoint;
-        if input.do_lower_case {
-            tokenizer.lowercase()?;
-        }
+        let Checkpoint { encoder, tokenizer, max_length, .. } = Checkpoint::load(&files, &config, &input)?;
         let model = SentenceEncoder { encoder, head };
         Ok(Self {
             forward: forward_of(model.clone()),

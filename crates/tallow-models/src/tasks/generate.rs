@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tallow_core::{DType, Result};
 use tallow_io::ModelSource;
 
+use crate::checkpoint::find_gguf;
 use crate::errors::invalid;
 use crate::generation::{Batch, ConstraintCompiler, Listener, Start};
 use crate::{
@@ -76,9 +77,10 @@ impl LanguageModel {
     /// Like [`load`](Self::load), with a type for the weights or an adapter.
     pub fn load_with(source: impl Into<ModelSource>, options: &DecoderOptions) -> Result<Self> {
         let _span = stage!("load");
-        let source = source.into();
-        let tokenizer = Tokenizer::load(source.clone())?;
-        Ok(Self::new(Decoder::load_with(source, options)?, tokenizer))
+        let files = source.into().open()?;
+        let gguf = find_gguf(&files)?;
+        let tokenizer = Tokenizer::read(&files, gguf.as_ref())?;
+        Ok(Self::new(Decoder::read(&files, gguf.as_ref(), options)?, tokenizer))
     }
 
     /// Joins a decoder, such as one that was just trained, and its tokenizer.

@@ -1,19 +1,17 @@
 //! Documents in order of how well they answer a query.
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::Deserialize;
 use tallow_core::{Result, Tensor};
 use tallow_io::{ModelFiles, ModelSource};
 
-use super::run;
+use super::encoding::Scorer;
 use crate::activation::Activation;
-use crate::checkpoint::Checkpoint;
-use crate::encoder::{ClassificationHead, Forward};
+use crate::encoder::ClassificationHead;
 use crate::errors::unsupported;
 use crate::sentence::{InputSettings, ModelSettings, ModuleList};
-use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, json, stage};
+use crate::{EncoderConfig, Prompt, Tokenizer, json, stage};
 
 /// Scores documents against a query, as sentence-transformers' `CrossEncoder` does.
 ///
@@ -26,12 +24,9 @@ use crate::{Encoder, EncoderConfig, Prompt, Tokenizer, json, stage};
 /// ```
 #[derive(Clone)]
 pub struct Reranker {
-    encoder: Encoder,
-    forward: Arc<Forward>,
+    scorer: Scorer,
     activation: Activation,
-    tokenizer: Tokenizer,
     prompt: String,
-    max_length: usize,
 }
 
 /// One document's result.
@@ -74,31 +69,24 @@ impl Reranker {
         };
         let activation = settings.activation_fn.map_or_else(|| configured_activation(&files), Ok)?;
         let prompt = settings.prompt(&Prompt::Default)?.to_owned();
-        let checkpoint = Checkpoint::load(&files, &config)?;
-        let max_length = checkpoint.max_length(input.max_seq_length);
-        let Checkpoint { encoder, weights, mut tokenizer } = checkpoint;
-        if input.do_lower_case {
-            tokenizer.lowercase()?;
-        }
-        let head = ClassificationHead::new(&config, &weights).map_err(|error| error.context(files))?;
-        let body = encoder.clone();
-        let forward = Forward::new(move |batch| head.forward(&body.forward(batch), batch));
-        Ok(Self { encoder, forward, activation, tokenizer, prompt, max_length })
+        let scorer =
+            Scorer::load(&files, &config, &input, ClassificationHead::new, ClassificationHead::forward)?;
+        Ok(Self { scorer, activation, prompt })
     }
 
     /// This reranker with pairs cut at `max_length` tokens, or at the most that the model takes.
     #[must_use]
-    pub fn with_max_length(self, max_length: usize) -> Self {
-        Self { max_length: max_length.min(self.encoder.max_length()), ..self }
+    pub fn with_max_length(mut self, max_length: usize) -> Self {
+        self.scorer.max_length = max_length.min(self.scorer.encoder.max_length());
+        self
     }
 
     /// Scores each document, best first. Equal scores keep their order.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Ranked>> {
         let query = [&self.prompt, query].concat();
-        let encode = |document| self.tokenizer.encode_pair(&query, document, self.max_length);
+        let encode = |document| self.tokenizer().encode_pair(&query, document, self.max_length());
         let pairs = documents.iter().map(AsRef::as_ref).map(encode);
-        let forward = |batch| self.forward.call(batch);
-        let outputs = run(&self.encoder, pairs, forward, |tokens, logit| (logit[0], tokens.truncated))?;
+        let outputs = self.scorer.run(pairs, |tokens, logit| (logit[0], tokens.truncated))?;
         let logits = Tensor::from_vec(outputs.iter().map(|output| output.0).collect(), [outputs.len()]);
         let scores = self.activation.apply(&logits).to_vec::<f32>()?;
         let rank = |(index, (score, (logit, truncated)))| Ranked { index, score, logit, truncated };
@@ -109,12 +97,12 @@ impl Reranker {
 
     /// The number of tokens at which a query and a document together are cut.
     pub fn max_length(&self) -> usize {
-        self.max_length
+        self.scorer.max_length
     }
 
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+        &self.scorer.tokenizer
     }
 }
 
@@ -133,6 +121,6 @@ fn configured_activation(files: &ModelFiles) -> Result<Activation> {
 
 impl fmt::Debug for Reranker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reranker").field("max_length", &self.max_length).finish_non_exhaustive()
+        f.debug_struct("Reranker").field("max_length", &self.max_length()).finish_non_exhaustive()
     }
 }

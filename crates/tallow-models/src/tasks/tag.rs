@@ -2,26 +2,22 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use tallow_core::Result;
 use tallow_io::ModelSource;
 use tallow_nn::Linear;
 
-use super::compute;
-use crate::checkpoint::Checkpoint;
-use crate::encoder::{Forward, sub_batches};
-use crate::{Encoder, EncoderConfig, Tokenizer, stage};
+use super::encoding::Scorer;
+use crate::encoder::sub_batches;
+use crate::sentence::InputSettings;
+use crate::{EncoderConfig, Tokenizer, stage};
 
 /// Labels tokens and finds entities, as transformers' `token-classification` pipeline does with its
 /// `simple` aggregation.
 #[derive(Clone)]
 pub struct TokenClassifier {
-    encoder: Encoder,
-    forward: Arc<Forward>,
-    tokenizer: Tokenizer,
+    scorer: Scorer,
     labels: Vec<String>,
-    max_length: usize,
 }
 
 /// One text's result.
@@ -69,25 +65,27 @@ impl TokenClassifier {
         let files = source.into().open()?;
         let config = EncoderConfig::load(&files)?;
         config.expect_head(&files, "TokenClassification")?;
-        let checkpoint = Checkpoint::load(&files, &config)?;
-        let (labels, max_length) = (config.labels(), checkpoint.max_length(None));
-        let Checkpoint { encoder, weights, tokenizer } = checkpoint;
-        let head = Linear::new(config.hidden_size(), labels.len(), &weights.at("classifier"));
-        let (head, body) = (head.map_err(|error| error.context(files))?, encoder.clone());
-        let forward = Forward::new(move |batch| head.forward(&body.forward(batch)).softmax(-1));
-        Ok(Self { encoder, forward, tokenizer, labels, max_length })
+        let labels = config.labels();
+        let scorer = Scorer::load(
+            &files,
+            &config,
+            &InputSettings::default(),
+            |config, weights| Linear::new(config.hidden_size(), labels.len(), &weights.at("classifier")),
+            |head, hidden, _| head.forward(hidden).softmax(-1),
+        )?;
+        Ok(Self { scorer, labels })
     }
 
     /// Labels the tokens of each text, and groups them into entities.
     pub fn classify(&self, texts: &[impl AsRef<str>]) -> Result<Vec<TaggedText>> {
-        let located = texts.iter().map(|text| self.tokenizer.locate(text.as_ref(), self.max_length));
+        let located = texts.iter().map(|text| self.tokenizer().locate(text.as_ref(), self.scorer.max_length));
         let (sequences, places): (Vec<_>, Vec<_>) = located.collect::<Result<_>>()?;
 
         let mut sources = texts.iter().zip(places);
         let mut answers = Vec::with_capacity(texts.len());
         for sequences in sub_batches(sequences.into_iter().map(Ok)) {
             let sequences = sequences?;
-            let scores = compute(&self.encoder, &sequences, |batch| self.forward.call(batch))?;
+            let scores = self.scorer.compute(&sequences)?;
             let mut rows = scores.chunks(self.labels.len());
             for (sequence, (text, places)) in sequences.iter().zip(&mut sources) {
                 let tag = |(place, scores): (Option<_>, _)| self.tag(place?, scores);
@@ -106,7 +104,7 @@ impl TokenClassifier {
 
     /// The model's tokenizer, which can split a long text into chunks.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+        &self.scorer.tokenizer
     }
 
     fn tag(&self, range: Range<usize>, scores: &[f32]) -> Option<TaggedToken> {

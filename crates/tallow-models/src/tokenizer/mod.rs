@@ -25,6 +25,7 @@ use parts::Pipeline;
 use roles::Roles;
 pub use stream::TextStream;
 
+use crate::checkpoint::find_gguf;
 use crate::errors::invalid;
 use crate::stage;
 
@@ -75,20 +76,21 @@ enum Offsets {
 impl Tokenizer {
     /// Loads a model's tokenizer alone, with its chat template. `source` may also be a `tokenizer.json`.
     pub fn load(source: impl Into<ModelSource>) -> Result<Self> {
-        Self::read(&source.into().open()?)
+        let files = source.into().open()?;
+        Self::read(&files, find_gguf(&files)?.as_ref())
     }
 
-    pub(crate) fn read(files: &ModelFiles) -> Result<Self> {
-        if let Some(name) = files.main_file() {
-            let file = files.get(name)?;
-            if name.ends_with(".json") && !name.ends_with("config.json") && !name.ends_with(".index.json") {
-                return TokenizerFiles::alone(file).parse();
-            }
-            // Any other file of a model has its tokenizer beside it.
-            if file.starts_with(b"GGUF") || name.ends_with(".gguf") {
-                return gguf::read(&Gguf::read_from(files, name)?.metadata)
-                    .map_err(|error| error.context(files));
-            }
+    /// Reads the model's GGUF file if it has one, and otherwise transformers' files.
+    pub(crate) fn read(files: &ModelFiles, gguf: Option<&Gguf>) -> Result<Self> {
+        if let Some(file) = gguf {
+            return gguf::read(&file.metadata).map_err(|error| error.context(files));
+        }
+        // Any other file of a model has its tokenizer beside it.
+        let is_tokenizer = |name: &&str| {
+            name.ends_with(".json") && !name.ends_with("config.json") && !name.ends_with(".index.json")
+        };
+        if let Some(name) = files.main_file().filter(is_tokenizer) {
+            return TokenizerFiles::alone(files.get(name)?).parse();
         }
         let with_hint = |error: Error| match error.kind() {
             ErrorKind::NotFound => Error::new(error.kind(), format!("{error}; {GGUF_HINT}")),

@@ -52,7 +52,7 @@ impl Whisper {
         if config.max_target_positions <= LONGEST_PROMPT || config.max_source_positions < SECOND / STRIDE {
             return Err(damaged(files, "config.json gives the model too few positions"));
         }
-        let tokenizer = Tokenizer::read(files)?;
+        let tokenizer = Tokenizer::read(files, None)?;
         let vocabulary = Vocabulary::read(files, &tokenizer, config.vocab_size)?;
         let weights = load_weights(files, "")?;
         let runner = match qtype {

@@ -11,6 +11,7 @@ use super::exceeds;
 use super::family::Family;
 use super::rotary::{Rotary, Scaling, is_positive};
 use crate::activation::Activation;
+use crate::checkpoint::find_gguf;
 pub(super) use gguf::ROPE_TENSORS;
 
 /// The architecture and sizes of a [`Decoder`](crate::Decoder).
@@ -59,7 +60,7 @@ pub(super) struct Biases {
 impl DecoderConfig {
     /// Reads the model's `config.json`, or its GGUF file's metadata.
     pub fn load(files: &ModelFiles) -> Result<Self> {
-        match super::gguf::find(files)? {
+        match find_gguf(files)? {
             Some(file) => Self::from_gguf(&file).map_err(|error| error.context(files)),
             None => Self::from_json(files),
         }
