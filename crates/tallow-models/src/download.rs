@@ -12,6 +12,7 @@ const SETTINGS: &[&str] = &[
     "special_tokens_map.json",
     "generation_config.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
     "chat_template.json",
     "preprocessor_config.json",
     "processor_config.json",

@@ -92,11 +92,16 @@ fn hub_with(folder: &'static str, settings: &'static [&str]) -> MockHub {
 
 #[test]
 fn download_fetches_what_each_kind_of_model_needs() {
-    let settings =
-        &["config.json", "generation_config.json", "chat_template.jinja", "preprocessor_config.json"];
+    let settings = &[
+        "config.json",
+        "generation_config.json",
+        "chat_template.jinja",
+        "tool_use.jinja",
+        "preprocessor_config.json",
+    ];
     let cases = [
         (hub_with("split", &["config.json"]), "owner/name@v1:model-00001-of-00002.gguf", 2),
-        (hub_with("pytorch/sharded", settings), "owner/name", 7),
+        (hub_with("pytorch/sharded", settings), "owner/name", 8),
         (hub_with("none", &["adapter_config.json", "adapter_model.safetensors"]), "owner/name", 2),
     ];
     for (hub, model, count) in cases {
