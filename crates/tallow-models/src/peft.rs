@@ -1,18 +1,17 @@
 //! Low-rank adapters in the layout of Hugging Face's PEFT.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tallow_core::{Error, Result};
-use tallow_io::{AtomicFile, ModelSource, read_safetensors};
+use tallow_core::Result;
+use tallow_io::{ModelSource, read_safetensors};
 use tallow_nn::Lora;
 
 use crate::errors::{damaged, invalid, unsupported};
 use crate::json;
-use crate::save::{write_folder, write_weights};
+use crate::save::{write_folder, write_json, write_weights};
 
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
@@ -100,9 +99,7 @@ pub fn save_lora(folder: impl AsRef<Path>, lora: &Lora) -> Result<()> {
     let tensors: BTreeMap<_, _> =
         lora.tensors().iter().map(|(name, tensor)| (format!("{PREFIX}{name}"), tensor.clone())).collect();
     write_folder(folder.as_ref(), |draft| {
-        let mut file = AtomicFile::create(draft.join(CONFIG))?;
-        writeln!(file, "{config:#}").map_err(|cause| Error::io(file.path(), cause))?;
-        file.commit()?;
+        write_json(&draft.join(CONFIG), &config)?;
         write_weights(&draft.join(WEIGHTS), &tensors)
     })
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
+use serde_json::Value;
 use tallow_core::{Error, LayerPath, Result, Tensor};
-use tallow_io::save_safetensors_with_metadata;
+use tallow_io::{AtomicFile, save_safetensors_with_metadata};
 
 use crate::errors::invalid;
 
@@ -23,6 +25,13 @@ pub(crate) fn write_folder(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>
     fs::rename(draft.path(), &target).map_err(failed)?;
     let _ = draft.keep();
     Ok(())
+}
+
+/// Writes a file of settings through to the disk, as must happen before its draft becomes a folder.
+pub(crate) fn write_json(path: &Path, value: &Value) -> Result<()> {
+    let mut file = AtomicFile::create(path)?;
+    writeln!(file, "{value:#}").map_err(|cause| Error::io(path, cause))?;
+    file.commit()
 }
 
 /// Writes a weights file with the mark that transformers looks for.

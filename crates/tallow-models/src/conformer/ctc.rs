@@ -1,6 +1,5 @@
 //! A conformer with a CTC head, as Parakeet CTC is.
 
-use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
@@ -16,7 +15,7 @@ use super::{Conformer, ConformerConfig};
 use crate::checkpoint::load_weights;
 use crate::errors::{damaged, invalid, unsupported};
 use crate::json;
-use crate::save::{write_folder, write_weights};
+use crate::save::{write_folder, write_json, write_weights};
 
 /// What a saved tokenizer calls the blank, as Parakeet's does.
 const BLANK: &str = "<pad>";
@@ -157,10 +156,7 @@ impl ConformerCtc {
         ];
         let tensors = self.named_tensors().into_iter().map(|(name, tensor)| (name, tensor.clone())).collect();
         write_folder(folder, |draft| {
-            for (name, value) in settings {
-                fs::write(draft.join(name), format!("{value:#}\n"))
-                    .map_err(|cause| Error::io(folder, cause))?;
-            }
+            settings.iter().try_for_each(|(name, value)| write_json(&draft.join(name), value))?;
             write_weights(&draft.join("model.safetensors"), &tensors)
         })
     }
