@@ -1,17 +1,8 @@
 //! A model that is damaged, or isn't one that Tallow runs, gets a message and never a wrong answer.
 
-use std::fmt::Debug;
-
-use tallow_core::Result;
 use tallow_models::{Embedder, Reranker, TextClassifier, TokenClassifier};
 
-use crate::{edited, replaced, seeded};
-
-#[track_caller]
-fn assert_fails<T: Debug>(result: Result<T>, words: &str) {
-    let error = result.unwrap_err();
-    assert!(error.message().contains(words), "{words:?} isn't in: {error}");
-}
+use crate::{assert_fails, edited, replaced, seeded};
 
 #[test]
 fn a_wrong_setting_is_named() {

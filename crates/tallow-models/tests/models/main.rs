@@ -19,10 +19,12 @@ mod tokenizing;
 mod training;
 mod vision;
 
+use std::fmt::Debug;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use tallow_core::Result;
 use tallow_io::{FileBytes, ModelSource};
 use tallow_models::Embedder;
 
@@ -68,4 +70,10 @@ fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32) {
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert!((actual - expected).abs() <= tolerance, "value {index} is {actual}, not {expected}");
     }
+}
+
+#[track_caller]
+fn assert_fails<T: Debug>(result: Result<T>, words: &str) {
+    let error = result.unwrap_err();
+    assert!(error.message().contains(words), "{words:?} isn't in: {error}");
 }

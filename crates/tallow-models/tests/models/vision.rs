@@ -1,16 +1,15 @@
 //! Image models. `scripts/fixtures/vision.py` makes the expected values.
 
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 
-use tallow_core::{DType, Key, Result, Tensor, compile, value_and_grad};
+use tallow_core::{DType, Key, Tensor, compile, value_and_grad};
 use tallow_io::{FileBytes, Image, ModelSource, load_safetensors};
 use tallow_models::{ImageClassifier, ImageProcessor, ResNet, ResNetConfig, VisionTransformer};
 use tallow_nn::loss::cross_entropy;
 use tallow_nn::optim::Sgd;
 use tallow_nn::{Context, Module, Weights};
 
-use crate::{assert_close, edited, fixture, replaced, seeded};
+use crate::{assert_close, assert_fails, edited, fixture, replaced, seeded};
 
 const SEEDED: [&str; 3] = ["resnet", "resnet-basic", "vit"];
 const RESNET18: &str = "timm/resnet18.a1_in1k";
@@ -33,12 +32,6 @@ fn values(tensor: &Tensor) -> Vec<f32> {
 
 fn processed(processor: &ImageProcessor, sizes: &[(usize, usize)]) -> Tensor {
     Tensor::stack(&sizes.iter().map(|&size| processor.process(&picture(size))).collect::<Vec<_>>(), 0)
-}
-
-#[track_caller]
-fn assert_fails<T: Debug>(result: Result<T>, words: &str) {
-    let error = result.unwrap_err();
-    assert!(error.message().contains(words), "{words:?} isn't in: {error}");
 }
 
 /// Checks the whole way from images to logits, and gives the model's labels.

@@ -13,10 +13,9 @@ use std::sync::LazyLock;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tallow_core::Result;
 use tallow_models::{GenerationOptions, LanguageModel};
 
-use crate::{fixture, seeded};
+use crate::{assert_fails, fixture, seeded};
 
 /// A tiny Llama with random weights and a context of 640 tokens.
 static CHAT: LazyLock<LanguageModel> = LazyLock::new(|| LanguageModel::load(seeded("chat")).unwrap());
@@ -29,10 +28,4 @@ fn expected<T: DeserializeOwned>(file: &str, name: &str) -> T {
 
 fn up_to(max_tokens: usize) -> GenerationOptions {
     GenerationOptions::new().max_tokens(max_tokens)
-}
-
-#[track_caller]
-fn assert_fails<T: std::fmt::Debug>(result: Result<T>, message: &str) {
-    let error = result.unwrap_err();
-    assert!(error.message().contains(message), "{message:?} isn't in: {error}");
 }
