@@ -10,7 +10,7 @@ module Tallow
 
     # Without a seed it draws one from Ruby's generator, which +srand+ makes repeatable.
     def initialize(seed = nil)
-      @state = seed.is_a?(Tensor) ? seed : Native.key_state(seed || Random.rand(2**62)).first
+      @state = seed.is_a?(Tensor) ? seed : Native.key_state(seed || Random.rand(2**62))
     end
 
     def split(count = 2) = split_stacked(count).state.unstack.map { |state| Key.new(state) }

@@ -181,6 +181,14 @@ pub fn offload_unless<R: Send + 'static>(
     if is_short { Ok(work()?) } else { offload(call, work) }
 }
 
+/// Runs `work` on the tensors that the call was given: in place, if there is little to compute in them.
+pub fn offload_unless_small<R: Send + 'static>(
+    call: &Call,
+    work: impl FnOnce() -> tallow::Result<R> + Send + 'static,
+) -> Result<R> {
+    offload_unless(call.backlog.get().is_short(), call, work)
+}
+
 /// Within offloaded work: what is cancelled once nobody waits for the result.
 pub fn cancellation() -> Cancellation {
     CALLER.with_borrow(|caller| caller.as_ref().map(|caller| caller.cancellation.clone())).unwrap_or_default()

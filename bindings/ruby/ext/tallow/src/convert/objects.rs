@@ -11,7 +11,7 @@ use tallow::{Key, QTensor, Tensor, Tree, Weight};
 
 use super::{FromRuby, IntoRuby, constant, from_ruby, into_ruby};
 use crate::failure::{Failure, Result};
-use crate::offload::offload_unless;
+use crate::offload::{offload_unless, offload_unless_small};
 use crate::table::Call;
 use crate::vm::Charge;
 
@@ -118,7 +118,7 @@ impl Readable {
         read: impl FnOnce(&Tensor) -> tallow::Result<R> + Send + 'static,
     ) -> Result<R> {
         let tensor = self.0.tensor.clone();
-        let result = offload_unless(call.backlog.get().is_short(), call, move || read(&tensor))?;
+        let result = offload_unless_small(call, move || read(&tensor))?;
         self.0.backlog.take();
         Ok(result)
     }
@@ -126,7 +126,7 @@ impl Readable {
     /// Computes an array of tensors in one pass.
     pub fn eval_all(array: Value, call: &Call) -> Result<()> {
         let tensors = Vec::<Tensor>::from_ruby(array, call)?;
-        offload_unless(call.backlog.get().is_short(), call, move || tallow::eval(&tensors))?;
+        offload_unless_small(call, move || tallow::eval(&tensors))?;
         for tensor in RArray::try_convert(array)? {
             RubyTensor::unwrap(tensor, call)?.backlog.take();
         }

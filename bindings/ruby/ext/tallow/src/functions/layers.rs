@@ -16,7 +16,7 @@ use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
 use super::Maybe;
 use crate::convert::{Extents, Name, Named, Padding};
 use crate::failure::{Failure, Result};
-use crate::offload::{offload, offload_unless};
+use crate::offload::{offload, offload_unless_small};
 use crate::table::{Call, table};
 
 /// The stored tensors or else a seed, and where they go.
@@ -62,8 +62,7 @@ table! { NATIVE for ["Native."] with call {
     };
     // There are ops for each position, and so many compute themselves as they are built.
     [forward_recurrent] (layer: Arc<Hollow>, weights: Vec<Tensor>, inputs: Vec<Tensor>) -> Vec<Tensor> => {
-        let forward = move || Ok(layer(weights, inputs, vec![], None));
-        let [outputs, _] = offload_unless(call.backlog.get().is_short(), call, forward)?;
+        let [outputs, _] = offload_unless_small(call, move || Ok(layer(weights, inputs, vec![], None)))?;
         outputs
     };
     [forward_with_statistics] (layer: Arc<Hollow>, weights: Vec<Tensor>, x: Tensor,

@@ -11,6 +11,7 @@ mod tasks;
 mod tensors;
 mod transforms;
 
+use crate::failure::{Failure, Result};
 use crate::table::Table;
 
 pub const TABLES: &[Table] = &[
@@ -34,6 +35,14 @@ pub const TABLES: &[Table] = &[
     tasks::text::NATIVE,
     tasks::tokenizer::NATIVE,
 ];
+
+/// Checks a count for which Rust would build a list, and end the process if that didn't fit.
+fn at_most(limit: usize, count: usize) -> Result<usize> {
+    if count > limit {
+        return Err(Failure::Argument(format!("{count} is more than the limit of {limit}")));
+    }
+    Ok(count)
+}
 
 /// Lets a builder take the keywords that may be nil.
 trait Maybe: Sized {

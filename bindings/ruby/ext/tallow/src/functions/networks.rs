@@ -4,7 +4,7 @@ use tallow::nn::loss::{self, ClassOptions, Reduction};
 use tallow::nn::{Activation, Alibi, Rope, SinusoidalPositionalEncoding};
 use tallow::{AttentionOptions, ConvOptions, Interpolation, PoolOptions, Tensor};
 
-use super::Maybe;
+use super::{Maybe, at_most};
 use crate::convert::{Extents, Indices, Name, Padding};
 use crate::failure::{Failure, Result};
 use crate::table::table;
@@ -46,17 +46,17 @@ table! { OPS for ["NN.", "Tensor#"] {
         => x.rotate_pairs(&cos, &sin, interleaved);
     [rope] (x: Tensor; offset: i64 = "0", width: Option<usize> = "nil", base: f64 = "10_000",
         scale: f64 = "1.0", interleaved: bool = "false") => {
-        let width = bounded(width.map_or_else(|| x.dim(-1).size(), Ok)?)?;
+        let width = at_most(MAX_WIDTH, width.map_or_else(|| x.dim(-1).size(), Ok)?)?;
         Rope::new(width).base(base).scale(scale).interleaved(interleaved).forward_at(&x, offset)
     };
     [sinusoidal_encoding] (positions: Tensor, width: usize; base: f64 = "10_000",
         interleaved: bool = "false") => {
-        SinusoidalPositionalEncoding::new(bounded(width)?)
+        SinusoidalPositionalEncoding::new(at_most(MAX_WIDTH, width)?)
             .base(base)
             .interleaved(interleaved)
             .forward(&positions)
     };
-    [alibi] (scores: Tensor) => Alibi::new(bounded(scores.dim(-3).size()?)?).forward(&scores);
+    [alibi] (scores: Tensor) => Alibi::new(at_most(MAX_WIDTH, scores.dim(-3).size()?)?).forward(&scores);
 
     // Convolution
     [conv1d conv2d conv3d] (x: Tensor, weight: Tensor; bias: Option<Tensor> = "nil", stride: Extents = "1",
@@ -167,13 +167,6 @@ table! { LOSSES for ["NN."] {
         reduction: Reduction = ":mean")
         => loss::triplet_loss(&anchors, &positives, &negatives, margin, reduction);
 }}
-
-fn bounded(width: usize) -> Result<usize> {
-    match width {
-        0..=MAX_WIDTH => Ok(width),
-        _ => Err(Failure::Argument(format!("{width} is more than the limit of {MAX_WIDTH}"))),
-    }
-}
 
 fn sliding(stride: Extents, padding: Padding, dilation: Extents) -> ConvOptions {
     let options = ConvOptions::new().stride(stride.0).dilation(dilation.0);

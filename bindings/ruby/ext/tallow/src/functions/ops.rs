@@ -4,12 +4,13 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use tallow::{ConvolveMode, DType, Device, Key, MatrixNorm, PadMode, Tensor, Triangle, keep};
 
+use super::at_most;
 use crate::convert::{Axes, Indices, Operand, Sizes, Tensors, Viewed, operand};
 use crate::failure::{Failure, Result};
 use crate::offload::offload_unless;
 use crate::table::table;
 
-/// The most tensors that an op makes of one. A list of billions would end the process.
+/// The most tensors that an op makes of one.
 const MAX_PARTS: usize = 1 << 24;
 
 /// Joining more may make a graph so large that it computes itself at once.
@@ -91,7 +92,7 @@ table! { METHODS for ["Tensor#"] {
     [split] (x: Viewed, sizes: Vec<i64>; axis: i64 = "0") -> Vec<Tensor> => x.0.split(sizes, axis);
     [chunk] (x: Viewed, count: usize; axis: i64 = "0") -> Vec<Tensor> => chunk(&x.0, count, axis)?;
     [unstack] (x: Viewed; axis: i64 = "0") -> Vec<Tensor>
-        => parts(x.0.dim(axis).size()?).map(|_| x.0.unstack(axis))?;
+        => at_most(MAX_PARTS, x.0.dim(axis).size()?).map(|_| x.0.unstack(axis))?;
     [repeat roll] (x: Tensor, count: i64; axis: i64 = "0") => this!(Tensor)(&x, count, axis);
     [tile] (x: Tensor, counts: Sizes) => x.tile(counts.0);
     [pad] (x: Tensor, widths: Vec<(i64, i64)>; value: Operand = "0")
@@ -199,13 +200,6 @@ fn positions(indices: &[Indices]) -> Vec<&Tensor> {
     indices.iter().map(|indices| &indices.0).collect()
 }
 
-fn parts(count: usize) -> Result<usize> {
-    match count {
-        0..=MAX_PARTS => Ok(count),
-        _ => Err(Failure::Argument(format!("{count} parts are more than the limit of {MAX_PARTS}"))),
-    }
-}
-
 /// Without axes, it drops all that have size 1.
 fn squeeze(x: &Tensor, axes: Option<Axes>) -> Result<Tensor> {
     Ok(match axes {
@@ -215,7 +209,7 @@ fn squeeze(x: &Tensor, axes: Option<Axes>) -> Result<Tensor> {
 }
 
 fn chunk(x: &Tensor, count: usize, axis: i64) -> Result<Vec<Tensor>> {
-    match parts(count)? {
+    match at_most(MAX_PARTS, count)? {
         0 => Err(Failure::Argument("count: there must be at least one part".into())),
         _ => Ok(x.split(vec![x.dim(axis) / count; count], axis)),
     }

@@ -10,7 +10,7 @@ use tallow::{Tensor, Tree};
 use super::layers::filled;
 use crate::convert::{FromRuby, Name, Named};
 use crate::failure::{Failure, Result};
-use crate::offload::offload_unless;
+use crate::offload::offload_unless_small;
 use crate::table::{Call, table};
 
 /// From an optimizer's state, the weights and their gradients to the next weights and state.
@@ -95,9 +95,7 @@ table! { NATIVE for ["Native."] with call {
         let gradient =
             |name: &String| (name.clone(), gradients.get(name).cloned().unwrap_or_else(Tensor::absent));
         let gradients = weights.keys().map(gradient).collect();
-        offload_unless(call.backlog.get().is_short(), call, move || {
-            Ok(optimizer(state, weights, &gradients))
-        })?
+        offload_unless_small(call, move || Ok(optimizer(state, weights, &gradients)))?
     };
     [rate_at] (rate: Rate, step: Tensor) => rate.0.at(&step);
     [clip_grad_norm] (gradients: Vec<Tensor>, max_norm: f64) -> (Vec<Tensor>, Tensor)

@@ -1,7 +1,7 @@
 //! Making tensors from Ruby's values, asking about them and reading them.
 
 use magnus::{RString, Value};
-use tallow::{DType, Device, Index, Key, QTensor, QType, Tensor};
+use tallow::{DType, Device, Index, Key, QTensor, QType, Tensor, Tree};
 
 use crate::convert::{Bytes, Elements, Indices, Item, Operand, Readable, Sizes, Viewed, operand, tensor_of};
 use crate::failure::{Failure, Result};
@@ -57,8 +57,7 @@ table! { NATIVE for ["Native."] with call {
         let common = |shape, other: &Tensor| Tensor::broadcast_shapes(shape, other.all_dims());
         x.0.broadcast_to(others.iter().try_fold(x.0.all_dims(), common)?)
     };
-    [key_state] (seed: u64) -> Vec<Tensor>
-        => tallow::Tree::tensors(&Key::new(seed)).into_iter().cloned().collect();
+    [key_state] (seed: u64) => Key::new(seed).tensors()[0].clone();
     [check_quantized] (weight: QTensor) -> QType => weight.qtype();
     [eval] (tensors: Value) -> () => Readable::eval_all(tensors, call)?;
     [display] (x: Readable) -> String => x.read(call, |x| x.eval().map(|()| x.to_string()))?;

@@ -8,7 +8,7 @@ use tallow::{Compiled, Exported, Port, Pullback, Tensor, Tree};
 
 use crate::convert::{FromRuby, IntoRuby, Named};
 use crate::failure::Result;
-use crate::offload::{ask, invoke, left, offload, offload_unless, offload_with};
+use crate::offload::{ask, invoke, left, offload, offload_unless_small, offload_with};
 use crate::table::{Call, table};
 
 type List = Vec<Tensor>;
@@ -39,9 +39,7 @@ table! { NATIVE for ["Native."] with call {
     // The outputs come along for their backlog, which the cotangents share.
     [pull_back] (pullback: Arc<Pullback<List, tallow::Result<List>>>, _outputs: List,
         cotangents: Vec<Option<Tensor>>) -> List
-        => offload_unless(call.backlog.get().is_short(), call, move || {
-            Ok(pullback.call(&Ok(or_absent(cotangents))))
-        })?;
+        => offload_unless_small(call, move || Ok(pullback.call(&Ok(or_absent(cotangents)))))?;
     [jvp] (inputs: List, tangents: Vec<Option<Tensor>>, block: Proc) -> (List, List) => {
         let (outputs, tangents) =
             through(call, block, move |function| tallow::jvp(function, &inputs, &or_absent(tangents)))?;
