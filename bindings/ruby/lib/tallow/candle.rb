@@ -32,6 +32,7 @@ module Candle
 end
 
 require_relative "candle/device"
+require_relative "candle/build_info"
 require_relative "candle/logging"
 require_relative "candle/tensor"
 require_relative "candle/tokenizer"
@@ -42,3 +43,4 @@ require_relative "candle/recognizers"
 require_relative "candle/generation_config"
 require_relative "candle/tools"
 require_relative "candle/llm"
+require_relative "candle/agent"

@@ -52,5 +52,6 @@ end
 
 require_relative "tasks/tokenizer"
 require_relative "tasks/text"
+require_relative "tasks/constraint"
 require_relative "tasks/llm"
 require_relative "tasks/media"

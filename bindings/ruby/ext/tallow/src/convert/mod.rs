@@ -2,8 +2,9 @@
 
 mod arguments;
 mod elements;
-mod objects;
+mod handles;
 mod plain;
+mod tensors;
 
 use magnus::prelude::*;
 use magnus::{RModule, Ruby, TryConvert, Value};
@@ -11,8 +12,9 @@ use magnus::{RModule, Ruby, TryConvert, Value};
 pub(crate) use arguments::operand;
 pub use arguments::{Axes, Extents, Indices, Item, Name, Operand, Padding, Sizes, Source, Tensors};
 pub use elements::{Elements, tensor_of};
-pub use objects::{Backlog, Handle, Model, Readable, RubyTensor, Viewed};
+pub use handles::{Handle, Model};
 pub use plain::{Bytes, Named};
+pub use tensors::{Backlog, Readable, RubyTensor, Viewed};
 
 use crate::failure::Result;
 use crate::table::Call;
