@@ -126,6 +126,9 @@ class TrainingTest < TallowTest
     assert_raises(TypeError) { NN::Embedding.new(3, 1).call([1.5]) }
     assert_fails(ArgumentError, ":same") { NN::Conv1d.new(1, 1, 1, padding: "full") }
     assert_raises(ArgumentError) { NN::Sequential.new(:rleu) }
+    assert_fails(ArgumentError, ":gelu_tanh") { NN::RNN.new(1, 1, activation: :gru) }
+    assert_fails(ArgumentError, ":gelu_tanh") { NN::TransformerEncoderLayer.new(2, 1, 2, activation: :rleu) }
+    assert_fails(ArgumentError, "isn't a schedule") { Optim::Schedule.new(:cosine, 1, 0.5, 10) }
   end
 
   private

@@ -4,8 +4,8 @@ module Tallow
   module NN
     # The base of the recurrent layers, which take <tt>[batch, positions, features]</tt>.
     class Recurrent < Builtin
-      def initialize(kind, inputs, hidden, layers: 1, bidirectional: false, bias: true, **origin)
-        super(:recurrent, kind, [inputs, hidden, layers], bidirectional, bias, **origin)
+      def initialize(function, inputs, hidden, *settings, layers: 1, bidirectional: false, bias: true, **origin)
+        super(function, [[inputs, hidden, layers], bidirectional, bias], *settings, **origin)
       end
 
       # The output and the last state, starting from +state+.
@@ -18,7 +18,7 @@ module Tallow
 
     # Elman's network.
     class RNN < Recurrent
-      def initialize(inputs, hidden, activation: :tanh, **options) = super(activation, inputs, hidden, **options)
+      def initialize(inputs, hidden, activation: :tanh, **options) = super(:rnn, inputs, hidden, activation, **options)
     end
 
     # Gated recurrent units.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use magnus::prelude::*;
 use magnus::{Integer, RArray, RComplex, RString, Range, Symbol, Value};
 use tallow::io::ModelSource;
+use tallow::nn::Activation;
 use tallow::nn::loss::Reduction;
 use tallow::{
     ConvolveMode, DType, Device, Ellipsis, Index, MatrixNorm, NewAxis, PadMode, QType, Tensor, Triangle,
@@ -258,6 +259,7 @@ macro_rules! symbols {
 }
 
 symbols! {
+    Activation { relu: Relu, gelu: Gelu, gelu_tanh: GeluTanh, silu: Silu, tanh: Tanh }
     ConvolveMode { full: Full, same: Same, valid: Valid }
     MatrixNorm { frobenius: Frobenius, nuclear: Nuclear, spectral: Spectral, one: One, infinity: Infinity }
     PadMode { edge: Edge, reflect: Reflect, symmetric: Symmetric, wrap: Wrap }

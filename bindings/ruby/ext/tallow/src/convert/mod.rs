@@ -63,7 +63,7 @@ macro_rules! into_ruby {
     )*};
 }
 
-use {from_ruby, into_ruby};
+pub(crate) use {from_ruby, into_ruby};
 
 /// A constant of the module `Tallow`.
 pub fn constant<T: TryConvert>(ruby: &Ruby, name: &str) -> Result<T, magnus::Error> {

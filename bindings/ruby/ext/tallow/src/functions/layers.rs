@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use magnus::Value;
 use tallow::nn::{
     Activation, AttentionMask, BatchNorm, Bilinear, Context, Conv, DropoutNd, Embedding, GroupNorm, Gru,
     InstanceNorm, LayerNorm, Linear, Lstm, Module, MultiHeadAttention, Prelu, RecurrentOptions, RmsNorm, Rnn,
@@ -14,8 +15,8 @@ use tallow::nn::{
 use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
 
 use super::Maybe;
-use crate::convert::{Extents, Name, Named, Padding};
-use crate::failure::{Failure, Result};
+use crate::convert::{Extents, FromRuby, Named, Padding, from_ruby};
+use crate::failure::Result;
 use crate::offload::{offload, offload_unless_small};
 use crate::table::{Call, table};
 
@@ -24,9 +25,6 @@ type Origin = (Option<Named<Weight>>, u64, Option<DType>, Device);
 
 /// A hollow layer, and its tensors by name in the order in which it takes them.
 type Built = (Arc<Hollow>, Vec<(String, Weight)>);
-
-/// Width, heads and inner width; dropout and epsilon; activation; whether norms come first, and biases.
-type Blocks = ((usize, usize, usize), (f64, f64), Name, (bool, bool));
 
 /// Whether attention is causal, the keys that are seen, and the pairs that are.
 type Mask = (bool, Option<Tensor>, Option<Tensor>);
@@ -39,6 +37,13 @@ struct Inputs {
 
 /// From a layer's tensors, its inputs and a key if it is training, to its outputs and its tensors afterwards.
 type Hollow = Box<dyn Fn(Vec<Tensor>, Vec<Tensor>, Vec<Mask>, Option<Key>) -> [Vec<Tensor>; 2] + Send + Sync>;
+
+/// The forward pass of a recurrent layer whose state is one tensor.
+macro_rules! recur {
+    () => {
+        |layer, x| <[_; 2]>::from(layer.forward_from(&x.tensors[0], x.tensors.get(1))).into()
+    };
+}
 
 /// The forward pass of an encoder or of one of its layers.
 macro_rules! encode {
@@ -124,11 +129,17 @@ table! { NATIVE for ["Native."] with call {
         module(call, origin, move |w| Ok(new(channels, w)?.eps(eps).momentum(momentum)))?
     };
 
-    [recurrent] (origin: Origin, kind: Name, sizes: (usize, usize, usize), bidirectional: bool,
-        bias: bool) -> Built => {
-        let options =
-            RecurrentOptions::new(sizes.0, sizes.1).layers(sizes.2).bidirectional(bidirectional).bias(bias);
-        recurrent(call, origin, kind, options)?
+    // Their inputs are a sequence and any state, and their outputs a sequence and the next state.
+    [rnn] (origin: Origin, options: RecurrentOptions, activation: Activation) -> Built
+        => build(call, origin, move |w| Ok(Rnn::new(&options, w)?.activation(activation)), recur!())?;
+    [gru] (origin: Origin, options: RecurrentOptions) -> Built
+        => build(call, origin, move |w| Gru::new(&options, w), recur!())?;
+    [lstm] (origin: Origin, options: RecurrentOptions) -> Built => {
+        build(call, origin, move |w| Lstm::new(&options, w), |layer, Inputs { tensors, .. }| {
+            let state = tensors.get(1).cloned().zip(tensors.get(2).cloned());
+            let (output, (hidden, cell)) = layer.forward_from(&tensors[0], state.as_ref());
+            vec![output, hidden, cell]
+        })?
     };
 
     [multi_head_attention] (origin: Origin, widths: (usize, usize, usize), heads: usize, dropout: f64,
@@ -142,36 +153,39 @@ table! { NATIVE for ["Native."] with call {
             alone => vec![layer.attend_to_self(&alone[0], &x.masks[0], &mut x.context)],
         })?
     };
-    [encoder_layer] (origin: Origin, blocks: Blocks) -> Built => {
-        let options = transformer_options(blocks)?;
-        build(call, origin, move |w| TransformerEncoderLayer::new(&options, w), encode!())?
-    };
-    [decoder_layer] (origin: Origin, blocks: Blocks) -> Built => {
-        let options = transformer_options(blocks)?;
-        build(call, origin, move |w| TransformerDecoderLayer::new(&options, w), decode!())?
-    };
-    [encoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
-        let options = transformer_options(blocks)?;
+    [encoder_layer] (origin: Origin, options: TransformerOptions) -> Built
+        => build(call, origin, move |w| TransformerEncoderLayer::new(&options, w), encode!())?;
+    [decoder_layer] (origin: Origin, options: TransformerOptions) -> Built
+        => build(call, origin, move |w| TransformerDecoderLayer::new(&options, w), decode!())?;
+    [encoder] (origin: Origin, options: TransformerOptions, layers: usize, norm: bool) -> Built => {
         let new = if norm { TransformerEncoder::with_norm } else { TransformerEncoder::new };
         build(call, origin, move |w| new(layers, &options, w), encode!())?
     };
-    [decoder] (origin: Origin, blocks: Blocks, layers: usize, norm: bool) -> Built => {
-        let options = transformer_options(blocks)?;
+    [decoder] (origin: Origin, options: TransformerOptions, layers: usize, norm: bool) -> Built => {
         let new = if norm { TransformerDecoder::with_norm } else { TransformerDecoder::new };
         build(call, origin, move |w| new(layers, &options, w), decode!())?
     };
-    [transformer] (origin: Origin, blocks: Blocks, encoder_layers: usize, decoder_layers: usize) -> Built => {
-        let options = transformer_options(blocks)?;
-        build(
-            call,
-            origin,
-            move |w| Transformer::new(encoder_layers, decoder_layers, &options, w),
-            |layer, x| {
-                vec![layer.forward(&x.tensors[0], &x.masks[0], &x.tensors[1], &x.masks[1], &mut x.context)]
-            },
-        )?
+    [transformer] (origin: Origin, options: TransformerOptions, encoder_layers: usize,
+        decoder_layers: usize) -> Built => {
+        let new = move |w: &Weights| Transformer::new(encoder_layers, decoder_layers, &options, w);
+        build(call, origin, new, |layer, x| {
+            vec![layer.forward(&x.tensors[0], &x.masks[0], &x.tensors[1], &x.masks[1], &mut x.context)]
+        })?
     };
 }}
+
+from_ruby! {
+    RecurrentOptions: "untyped" = |value, call| {
+        let ((inputs, hidden, layers), bidirectional, bias) = FromRuby::from_ruby(value, call)?;
+        Ok(RecurrentOptions::new(inputs, hidden).layers(layers).bidirectional(bidirectional).bias(bias))
+    };
+    TransformerOptions: "untyped" = |value, call| {
+        let ((width, heads, hidden), (dropout, eps), activation, (norm_first, bias)) =
+            FromRuby::from_ruby(value, call)?;
+        let options = TransformerOptions::new(width, heads, hidden).activation(activation);
+        Ok(options.dropout(dropout).eps(eps).norm_first(norm_first).bias(bias))
+    };
+}
 
 fn module<L: Module + Clone + 'static>(
     call: &Call,
@@ -257,59 +271,4 @@ impl Convolution {
             .stride(&self.stride.0)
             .dilation(&self.dilation.0))
     }
-}
-
-/// Its inputs are a sequence and any state, and its outputs a sequence and the next state.
-fn recurrent(call: &Call, origin: Origin, kind: Name, options: RecurrentOptions) -> Result<Built> {
-    match kind.0.as_str() {
-        "lstm" => build(
-            call,
-            origin,
-            move |w| Lstm::new(&options, w),
-            |layer, Inputs { tensors, .. }| {
-                let state = tensors.get(1).cloned().zip(tensors.get(2).cloned());
-                let (output, (hidden, cell)) = layer.forward_from(&tensors[0], state.as_ref());
-                vec![output, hidden, cell]
-            },
-        ),
-        "gru" => build(
-            call,
-            origin,
-            move |w| Gru::new(&options, w),
-            |layer, Inputs { tensors, .. }| {
-                <[_; 2]>::from(layer.forward_from(&tensors[0], tensors.get(1))).into()
-            },
-        ),
-        _ => {
-            let activation = activation(kind)?;
-            build(
-                call,
-                origin,
-                move |w| Ok(Rnn::new(&options, w)?.activation(activation)),
-                |layer, Inputs { tensors, .. }| {
-                    <[_; 2]>::from(layer.forward_from(&tensors[0], tensors.get(1))).into()
-                },
-            )
-        }
-    }
-}
-
-fn activation(name: Name) -> Result<Activation> {
-    match name.0.as_str() {
-        "relu" => Ok(Activation::Relu),
-        "gelu" => Ok(Activation::Gelu),
-        "gelu_tanh" => Ok(Activation::GeluTanh),
-        "silu" => Ok(Activation::Silu),
-        "tanh" => Ok(Activation::Tanh),
-        other => Err(Failure::Argument(format!(
-            "activation: {other:?} isn't :relu, :gelu, :gelu_tanh, :silu or :tanh"
-        ))),
-    }
-}
-
-fn transformer_options(
-    ((width, heads, hidden), (dropout, eps), name, (norm_first, bias)): Blocks,
-) -> Result<TransformerOptions> {
-    let options = TransformerOptions::new(width, heads, hidden).activation(activation(name)?);
-    Ok(options.dropout(dropout).eps(eps).norm_first(norm_first).bias(bias))
 }

@@ -146,7 +146,8 @@ impl FromRuby for Rate {
             "linear" => Schedule::linear(start, second, steps),
             "cosine_decay" => Schedule::cosine_decay(start, second, steps),
             "step_decay" => Schedule::step_decay(start, second, steps),
-            _ => Schedule::exponential_decay(start, second),
+            "exponential_decay" => Schedule::exponential_decay(start, second),
+            _ => return Err(Failure::Argument(format!("{kind} isn't a schedule"))),
         }))
     }
 }
