@@ -59,6 +59,15 @@ class LLMTest < TallowTest
     assert_raises(ArgumentError) { llm.generate("The", schema: {}, regex: /a/) }
   end
 
+  def test_what_json_cannot_hold_is_named
+    [Float::NAN, "caf\xE9"].each do |value|
+      assert_fails(ArgumentError, "messages: ") { llm.chat([{ role: :user, content: value }]) }
+      assert_fails(ArgumentError, "variables: ") { llm.chat("hi", variables: { value: }) }
+      assert_fails(ArgumentError, "variables: ") { llm.tokenizer.apply_chat_template("hi", variables: { value: }) }
+      assert_fails(ArgumentError, "schema: ") { llm.generate("The", schema: { const: value }) }
+    end
+  end
+
   private
 
   def llm = pretrained(Tallow::LLM, seeded("chat"))

@@ -50,6 +50,7 @@ module Tallow
   private_constant :Offsets
 end
 
+require_relative "tasks/as_json"
 require_relative "tasks/tokenizer"
 require_relative "tasks/text"
 require_relative "tasks/constraint"

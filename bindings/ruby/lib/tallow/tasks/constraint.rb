@@ -10,7 +10,9 @@ module Tallow
 
     class << self
       # JSON that satisfies a schema, which is a hash or its JSON.
-      def json_schema(schema) = new(Native.json_schema(schema.is_a?(String) ? schema : JSON.generate(schema)))
+      def json_schema(schema)
+        new(Native.json_schema(schema.is_a?(String) ? schema : AsJSON.generate(:schema, schema)))
+      end
 
       # Text that matches a pattern, which has no look-around, back-references or word boundaries.
       def regex(pattern) = new(Native.regex(pattern.is_a?(Regexp) ? translate(pattern) : pattern))

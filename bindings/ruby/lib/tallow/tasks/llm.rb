@@ -24,7 +24,7 @@ module Tallow
     # The assistant's answer to hashes of +role+ and +content+, or to a string from the user. The chat template also
     # reads +variables+.
     def chat(messages, variables: {}, **options, &block)
-      write(Tokenizer.conversation(messages), JSON.generate(variables), **options, &block)
+      write(AsJSON.messages(messages), AsJSON.generate(:variables, variables), **options, &block)
     end
 
     private

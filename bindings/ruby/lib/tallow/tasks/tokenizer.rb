@@ -8,16 +8,6 @@ module Tallow
       def from_pretrained(model) = new(Native.tokenizer(model))
 
       def from_file(path) = from_pretrained(File.absolute_path(path))
-
-      # Messages, or a string from the user, as the extension takes them.
-      def conversation(messages)
-        messages = [{ role: "user", content: messages }] if messages.is_a?(String)
-        raise TypeError, "messages are an array of hashes" unless messages.is_a?(Array) && messages.all?(Hash)
-
-        JSON.generate(messages)
-      rescue JSON::JSONError, EncodingError => e
-        raise ArgumentError, "messages: #{e.message}"
-      end
     end
 
     # +base_vocab_size+ leaves out the tokens that were added after the trained ones.
@@ -82,7 +72,8 @@ module Tallow
 
     # The prompt that the model's chat template makes of +messages+.
     def apply_chat_template(messages, add_generation_prompt: true, variables: {})
-      Native.render_chat(@handle, Tokenizer.conversation(messages), JSON.generate(variables), add_generation_prompt)
+      Native.render_chat(@handle, AsJSON.messages(messages), AsJSON.generate(:variables, variables),
+                         add_generation_prompt)
     end
 
     def inspect = "#<#{self.class} #{vocab_size} tokens>"
