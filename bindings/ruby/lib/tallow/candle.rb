@@ -7,13 +7,20 @@ module Candle
   # The release of red-candle that this follows.
   VERSION = "1.8.1"
 
+  # Prints an object by those of its +fields+ that are set.
+  module Described
+    def inspect = "#<#{self.class} #{fields.compact.map { |pair| pair.join("=") }.join(" ")}>"
+    def to_s = inspect
+  end
+  private_constant :Described
+
   # What the classes of models share.
   module Pretrained
+    include Described
+
     attr_reader :model_id, :device, :tokenizer
 
     def options = { "model_id" => model_id, "device" => device.to_s }
-    def inspect = "#<#{self.class} model=#{model_id} #{details.compact.map { |pair| pair.join("=") }.join(" ")}>"
-    def to_s = inspect
 
     private
 
@@ -26,6 +33,7 @@ module Candle
     # Not in an instance variable of its own, since a model that threads share is often frozen.
     def remember(name) = @remembered.fetch(name) { @remembered[name] = yield }
 
+    def fields = { model: model_id, **details }
     def details = { device: device }
   end
   private_constant :Pretrained

@@ -46,8 +46,8 @@ module Tallow
     def export(*arguments, **keywords)
       function, arguments = Trace.positional(@function, arguments, keywords)
       inputs, outline = Tree.flatten(arguments)
-      names = Graph.inputs_of(arguments).keys
-      tracer = ->(tracers) { Graph.ports_of(trace(function, outline, tracers.values_at(*names)), "output") }
+      names = Ports.inputs(arguments).keys
+      tracer = ->(tracers) { Ports.outputs(trace(function, outline, tracers.values_at(*names))) }
       Graph.new(Native.export(names.zip(inputs).to_h, named_axes(arguments, names), tracer))
     end
 

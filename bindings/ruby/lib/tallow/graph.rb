@@ -1,20 +1,26 @@
 # frozen_string_literal: true
 
 module Tallow
+  # The tensors of a tree, by the names that a graph's inputs and outputs have.
+  module Ports
+    class << self
+      def inputs(arguments) = named(arguments.length == 1 ? arguments.first : arguments, "input")
+      def outputs(result) = named(result, "output")
+
+      private
+
+      def named(tree, lone_name)
+        Tree.named(tree).to_h { |name, it| [name.empty? ? lone_name : name, it.is_a?(QTensor) ? it.blocks : it] }
+      end
+    end
+  end
+  private_constant :Ports
+
   # An exported function with its weights. It runs without the code that made it, from Ruby, Rust or the shell, and
   # can be differentiated and mapped.
   class Graph
     # Each is a hash of +name+, +dtype+ and +shape+, in which a dynamic axis is a string.
     attr_reader :inputs, :outputs
-
-    class << self
-      # The tensors of a call by the names of their ports.
-      def inputs_of(arguments) = ports_of(arguments.length == 1 ? arguments.first : arguments, "input")
-
-      def ports_of(tree, lone_name)
-        Tree.named(tree).to_h { |name, it| [name.empty? ? lone_name : name, it.is_a?(QTensor) ? it.blocks : it] }
-      end
-    end
 
     def initialize(handle)
       @handle = handle
@@ -43,7 +49,7 @@ module Tallow
     private
 
     def in_order(arguments)
-      given = Graph.inputs_of(arguments)
+      given = Ports.inputs(arguments)
       names = inputs.map { |port| port[:name] }
       return given.values_at(*names) if given.keys.sort == names.sort
       return arguments if arguments.all?(Tensor)

@@ -48,6 +48,9 @@ module Tallow
     class Optimizer
       include Tree::Node
 
+      RATES = (0...Float::INFINITY)
+      private_constant :RATES
+
       def self.from_tree(parts)
         super(blueprint: parts[nil], ignored: parts[:ignored], state: parts.except(nil, :ignored))
       end
@@ -86,11 +89,7 @@ module Tallow
       # A copy with another constant rate, and all other state.
       def with_learning_rate(rate)
         raise ArgumentError, "this optimizer's rate follows a schedule" if schedule
-
-        unless (0...Float::INFINITY).cover?(rate)
-          raise ArgumentError,
-                "the rate #{rate.inspect} isn't a number from 0 up"
-        end
+        raise ArgumentError, "a rate is a number from 0 up, not #{rate.inspect}" unless RATES.cover?(rate)
 
         with(own("learning_rate") => state.fetch(own("learning_rate")).full_like(rate))
       end

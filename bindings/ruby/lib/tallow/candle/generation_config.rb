@@ -13,6 +13,8 @@ module Candle
 
   # How to generate. As in red-candle, a setting that it doesn't know is ignored.
   class GenerationConfig
+    include Described
+
     DEFAULTS = {
       max_length: 512, temperature: 0.7, top_p: nil, top_k: nil, repetition_penalty: 1.1,
       repetition_penalty_last_n: 64, seed: nil, stop_sequences: [].freeze, include_prompt: false, debug_tokens: false,
@@ -43,11 +45,11 @@ module Candle
         stop: stop_sequences - [""] }
     end
 
-    def inspect
+    private
+
+    def fields
       flags = { debug: debug_tokens, constraint:, stop_on_match: }.select { |_, is_set| is_set }
-      fields = { temp: temperature, max: max_length, top_p:, top_k:, seed:, flags: "[#{flags.keys.join(",")}]" }
-      "#<#{self.class} #{fields.compact.map { |pair| pair.join("=") }.join(" ")}>"
+      { temp: temperature, max: max_length, top_p:, top_k:, seed:, flags: "[#{flags.keys.join(",")}]" }
     end
-    alias to_s inspect
   end
 end

@@ -3,6 +3,8 @@
 module Candle
   # A Tallow::Tokenizer with red-candle's methods.
   class Tokenizer
+    include Described
+
     SPECIAL_TOKENS = {
       "cls_token" => "[CLS]", "sep_token" => "[SEP]", "pad_token" => "[PAD]", "unk_token" => "[UNK]",
       "mask_token" => "[MASK]", "bos_token" => "<s>", "eos_token" => "</s>"
@@ -56,14 +58,12 @@ module Candle
       }.compact
     end
 
-    def inspect
-      fields = { vocab: vocab_size, special_tokens: get_special_tokens.length.nonzero?,
-                 padding: @tokenizer.padding && "enabled", truncation: @tokenizer.truncation }
-      "#<#{self.class} #{fields.compact.map { |pair| pair.join("=") }.join(" ")}>"
-    end
-    alias to_s inspect
-
     private
+
+    def fields
+      { vocab: vocab_size, special_tokens: get_special_tokens.length.nonzero?,
+        padding: @tokenizer.padding && "enabled", truncation: @tokenizer.truncation }
+    end
 
     def batch(texts) = texts.is_a?(Array) ? texts : raise(TypeError, "expected an Array, not #{texts.class}")
   end

@@ -89,10 +89,7 @@ module Tallow
       AXES = 0
 
       def initialize(probability = 0.5)
-        unless (0..1).cover?(probability)
-          raise ArgumentError,
-                "the probability #{probability.inspect} isn't from 0 to 1"
-        end
+        raise ArgumentError, "a probability is from 0 to 1, not #{probability.inspect}" unless probability in 0..1
 
         super(:dropout, self.class::AXES, probability, seed: 0)
       end
