@@ -27,11 +27,17 @@ impl Backlog {
     const SHORT: usize = 1 << 15;
     /// What an op costs whatever its size.
     const OVERHEAD: usize = 32;
-    /// A graph that gets a few times deeper computes itself, inside an op and so with the GVL held.
-    const DEEP: usize = 1000;
+    /// A graph of 4,096 nodes computes itself, inside an op and so with the GVL held. An op makes several nodes, and
+    /// the longest chain has only some of the ops, so a graph is computed here well before that.
+    const DEEP: usize = 250;
 
     pub fn is_short(self) -> bool {
         self.elements <= Self::SHORT
+    }
+
+    /// After a chain of that many more ops.
+    pub fn deeper(self, ops: usize) -> Backlog {
+        Backlog { depth: self.depth + ops, ..self }
     }
 
     fn and(self, other: Backlog, elements: usize) -> Backlog {
@@ -68,8 +74,7 @@ impl RubyTensor {
         let has_value = !tensor.is_symbolic() && !tensor.is_shapeless();
         let elements = if has_value { tensor.count().size()? } else { 0 };
         let own = if call.is_view.get() { 0 } else { elements };
-        let mut backlog = call.backlog.get().and(Backlog::default(), own + Backlog::OVERHEAD);
-        backlog.depth += 1;
+        let mut backlog = call.backlog.get().and(Backlog::default(), own + Backlog::OVERHEAD).deeper(1);
         if backlog.depth >= Backlog::DEEP && has_value && !tensor.is_differentiated() {
             let pending = tensor.clone();
             // A failure stays in the tensor, for whoever reads it.

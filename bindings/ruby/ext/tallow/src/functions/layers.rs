@@ -17,8 +17,11 @@ use tallow::{DType, Device, Error, ErrorKind, Key, Tensor, Tree, Weight};
 use super::Maybe;
 use crate::convert::{Extents, FromRuby, Named, Padding, from_ruby};
 use crate::failure::Result;
-use crate::offload::{offload, offload_unless_small};
+use crate::offload::{offload, offload_unless, offload_unless_small};
 use crate::table::{Call, table};
+
+/// A layer with more may make a graph so large that it computes itself at once.
+const FEW_WEIGHTS: usize = 128;
 
 /// The stored tensors or else a seed, and where they go.
 type Origin = (Option<Named<Weight>>, u64, Option<DType>, Device);
@@ -62,7 +65,10 @@ macro_rules! decode {
 table! { NATIVE for ["Native."] with call {
     [forward] (layer: Arc<Hollow>, weights: Vec<Tensor>, inputs: Vec<Tensor>, masks: Vec<Mask>,
         key: Option<Key>) -> Vec<Tensor> => {
-        let [outputs, _] = layer(weights, inputs, masks, key);
+        // A layer has about an op for each of its tensors.
+        call.backlog.set(call.backlog.get().deeper(weights.len()));
+        let is_short = weights.len() <= FEW_WEIGHTS || call.backlog.get().is_short();
+        let [outputs, _] = offload_unless(is_short, call, move || Ok(layer(weights, inputs, masks, key)))?;
         outputs
     };
     // There are ops for each position, and so many compute themselves as they are built.
