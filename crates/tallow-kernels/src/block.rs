@@ -128,8 +128,11 @@ impl<'a, E: Element> Block<'a, E> {
     }
 
     /// Loads `count` elements that are adjacent in memory, and zeroes the other lanes.
+    ///
+    /// # Safety
+    /// They must be valid to read, as far as a vector holds them.
     #[inline(always)]
-    unsafe fn load<V: Simd>(from: *const E, count: usize) -> V {
+    pub unsafe fn load<V: Vector>(from: *const E, count: usize) -> V {
         // SAFETY: the caller vouches for `count` elements.
         unsafe {
             match count {

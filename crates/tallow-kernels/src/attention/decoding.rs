@@ -5,20 +5,22 @@
 
 use std::ops::Range;
 
-use super::{Attention, PARALLEL_WORK};
-use crate::block::{even_step, step};
-use crate::gemm::{Elements, Matrix, Rhs, gemm_with};
-use crate::map::Source;
+use super::span::Span;
+use super::{Attention, PARALLEL_WORK, Strided};
+use crate::block::{Block, even_step, step, steps};
 use crate::memory::Scratch;
 use crate::pool;
-use crate::rows::{exponentiate, peak, scale};
-use crate::simd::{Pair, Simd, Vector, enter};
+use crate::simd::{Pair, Simd, Vector};
 
 const SPAN_KEYS: usize = 256;
+/// How many heads go through a span together.
+const SPAN_HEADS: usize = 4;
 
-/// Whether so few queries would leave most lanes of the tiled kernel idle.
+/// Whether so few queries would leave most lanes of the tiled kernel idle, and keys and values are slices.
 pub(super) fn suits(problem: &Attention) -> bool {
-    problem.queries <= 2 && problem.segments.is_none()
+    problem.queries <= 2
+        && problem.segments.is_none()
+        && [problem.k.strides[3], problem.v.strides[3]] == [1, 1]
 }
 
 pub(super) fn attend<V: Simd>(problem: &Attention, out: &mut [f32]) {
@@ -47,8 +49,8 @@ pub(super) fn attend<V: Simd>(problem: &Attention, out: &mut [f32]) {
     for (parts, out) in scratch.floats().chunks(spans * part_len).zip(out.chunks_mut(sharing * value_depth)) {
         for (head, out) in out.chunks_mut(value_depth).enumerate() {
             let spans = parts.chunks(part_len).map(|part| {
-                let sums = &part[sharing * value_depth + 2 * head..];
-                (&part[head * value_depth..], sums[0], sums[1])
+                let result = &part[head * (value_depth + 2)..];
+                (result, result[value_depth], result[value_depth + 1])
             });
             merge(spans, out);
         }
@@ -68,43 +70,31 @@ fn merge<'a>(spans: impl Iterator<Item = (&'a [f32], f32, f32)> + Clone, out: &m
     out.iter_mut().for_each(|out| *out *= factor);
 }
 
-/// Sets `part` to each sharing head's weighted values, followed by each one's peak score and sum of weights.
+/// Sets `part` to what [`Span::attend`] gives, for all the heads that share the keys.
 fn attend_to_span<V: Simd>(
     problem: &Attention,
     [batch, kv_head, query]: [usize; 3],
     keys: Range<usize>,
     part: &mut [f32],
 ) {
-    let sharing = problem.heads / problem.kv_heads;
-    let (values, sums) = part.split_at_mut(sharing * problem.value_depth);
+    let (sharing, result_len) = (problem.heads / problem.kv_heads, problem.value_depth + 2);
     if keys.is_empty() {
-        values.fill(0.0);
-        return sums.as_chunks_mut().0.fill([f32::MIN, 0.0]);
+        part.fill(0.0);
+        return part.chunks_exact_mut(result_len).for_each(|result| result[result_len - 2] = f32::MIN);
     }
     let (k, v) = problem.keys_and_values(batch, kv_head, keys.clone());
-    let [_, head_stride, _, col_stride] = problem.q.strides;
-    let q = Matrix {
-        data: Elements::F32(problem.q.data),
-        offset: problem.q.offset_of([batch, kv_head * sharing, query]),
-        rows: sharing,
-        cols: problem.depth,
-        row_stride: head_stride,
-        col_stride,
-    };
-    let mut scratch = Scratch::new(sharing * keys.len());
-    let scores = scratch.floats();
-    gemm_with::<V>(q, Rhs::Plain(k.transposed()), &[], scores);
-    enter!(V, {
-        for (index, (scores, sums)) in scores.chunks_mut(keys.len()).zip(sums.as_chunks_mut().0).enumerate() {
-            scale::<V>(scores, problem.scale);
-            if let Some(bias) = problem.bias {
-                let bias = bias.block(batch, kv_head * sharing + index, [problem.queries, problem.keys]);
-                scores.iter_mut().zip(keys.clone()).for_each(|(score, key)| *score += bias.get(query, key));
-            }
-            // The lowest finite peak keeps the weights of masked keys at 0, where -∞ would make them NaN.
-            let highest = peak::<V>(scores).max(f32::MIN);
-            *sums = [highest, exponentiate::<V>(Source::Output, highest, scores)];
+    let (next_keys, _) =
+        problem.keys_and_values(batch, kv_head, keys.end..problem.keys.min(keys.end + keys.len()));
+    for (heads, results) in steps(0..sharing, SPAN_HEADS).zip(part.chunks_mut(SPAN_HEADS * result_len)) {
+        let by_head = |view: Strided<_>, cols: usize| {
+            let offset = view.offset_of([batch, kv_head * sharing + heads.start, query]);
+            Block::new(view.data, offset, [heads.len(), cols], [view.strides[1], view.strides[3]])
+        };
+        let bias = problem.bias.map(|bias| by_head(bias, problem.keys).slice(0..heads.len(), keys.clone()));
+        let span = Span { q: by_head(problem.q, problem.depth), k, v, bias, scale: problem.scale, next_keys };
+        match heads.len() {
+            1 => span.attend::<V, 1>(results),
+            _ => span.attend::<V, SPAN_HEADS>(results),
         }
-    });
-    gemm_with::<V>(Matrix::row_major(scores, sharing, keys.len()), Rhs::Plain(v), &[], values);
+    }
 }

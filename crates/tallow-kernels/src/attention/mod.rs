@@ -5,6 +5,7 @@
 
 mod backward;
 mod decoding;
+mod span;
 mod tiled;
 
 use std::ops::Range;

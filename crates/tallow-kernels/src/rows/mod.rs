@@ -78,13 +78,13 @@ fn source(x: Row<'_>) -> Source<'_> {
 
 /// The greatest element. It may miss a NaN, which reaches a softmax's sum in any case.
 #[inline(always)]
-pub(crate) fn peak<V: Simd>(row: &[f32]) -> f32 {
+fn peak<V: Simd>(row: &[f32]) -> f32 {
     fold::<V>(row, f32::NEG_INFINITY, inlined!(|x| x), inlined!(|a: Pair<V>, b| a.greater_or(b)))
 }
 
 /// Sets `out` to exp(x - peak) and returns its sum.
 #[inline(always)]
-pub(crate) fn exponentiate<V: Simd>(x: Source, peak: f32, out: &mut [f32]) -> f32 {
+fn exponentiate<V: Simd>(x: Source, peak: f32, out: &mut [f32]) -> f32 {
     transform([x], out, inlined!(|[x]: [Pair<V>; 1]| exp_nonpositive(x - Pair::splat(peak))));
     sum_of::<V>(out, inlined!(|x| x))
 }

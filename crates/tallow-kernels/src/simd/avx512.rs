@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use super::features::{Features, Target};
 use super::intrinsics::{methods, operators};
-use super::{Avx2, MAX_LANES, Simd, Vector};
+use super::{Avx2, MAX_LANES, Simd, Vector, inlined};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -156,6 +156,26 @@ impl Simd for Avx512 {
                 rows[row + 8].0 = _mm512_shuffle_f32x4::<0x88>(ab_high, cd_high);
                 rows[row + 12].0 = _mm512_shuffle_f32x4::<0xdd>(ab_high, cd_high);
             }
+        }
+    }
+
+    /// Adding after each stage of the transposition halves what the next has to shuffle.
+    #[inline(always)]
+    fn row_sums(rows: [Self; MAX_LANES]) -> Self {
+        // SAFETY: as above.
+        unsafe {
+            let of_two = inlined!(|first: usize| {
+                let (a, b) = (rows[first].0, rows[first + 1].0);
+                _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b))
+            });
+            let of_four = inlined!(|first: usize| {
+                let (a, b) = (of_two(first), of_two(first + 2));
+                _mm512_add_ps(_mm512_shuffle_ps::<0x44>(a, b), _mm512_shuffle_ps::<0xee>(a, b))
+            });
+            let of_quarters = inlined!(|a, b| {
+                _mm512_add_ps(_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b))
+            });
+            Self(of_quarters(of_quarters(of_four(0), of_four(4)), of_quarters(of_four(8), of_four(12))))
         }
     }
 }

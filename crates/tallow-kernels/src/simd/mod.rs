@@ -185,6 +185,16 @@ pub(crate) trait Simd: Vector + features::Target + 'static {
 
     /// Transposes the square formed by the first `LANES` rows.
     fn transpose(rows: &mut [Self; MAX_LANES]);
+
+    /// The sum of each of the first `LANES` rows, in the lane with that row's number.
+    #[inline(always)]
+    fn row_sums(mut rows: [Self; MAX_LANES]) -> Self {
+        Self::transpose(&mut rows);
+        for row in 2..Self::LANES {
+            rows[row % 2] = rows[row % 2] + rows[row];
+        }
+        rows[0] + rows[1]
+    }
 }
 
 /// Asks for a cache line ahead of its use. Any address will do.

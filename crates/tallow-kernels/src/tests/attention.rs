@@ -12,7 +12,7 @@ fn random_view(random: &mut Random, shape: [usize; 4], edit: impl Fn(f32) -> f32
 
 fn random_problem(random: &mut Random, queries: usize, keys: usize) -> Attention<'static> {
     let (batch, kv_heads) = (random.pick(&[1, 2]), random.pick(&[1, 2]));
-    let heads = kv_heads * random.pick(&[1, 1, 3]);
+    let heads = kv_heads * random.pick(if queries <= 2 { &[1, 2, 3, 4, 5, 9] } else { &[1, 1, 3] });
     let [depth, value_depth] = [(); 2].map(|()| random.pick(&[0, 1, 5, 16, 32, 32, 41, 72]));
     let masked_below = random.pick(&[-2.0, -0.5, 0.9]);
     let mask = |x: f32| if x < masked_below { f32::NEG_INFINITY } else { 3.0 * x };
