@@ -6,6 +6,7 @@
 
 use std::mem::MaybeUninit;
 
+use crate::block::steps;
 use crate::map::Unary;
 use crate::math;
 use crate::pool::MAX_SLICES as MAX_OUTPUTS;
@@ -232,8 +233,11 @@ impl<V: Simd> Machine<V> {
         self.for_each_stream(inlined!(|stream: &mut *const f32, tile: *mut Tile<V>| {
             // SAFETY: the caller says that `count` elements are left, and they are fewer than a tile holds.
             unsafe {
-                tile.write([V::splat(1.0); REGISTERS]);
-                stream.copy_to_nonoverlapping(tile.cast(), count);
+                tile.write([V::zero(); REGISTERS]);
+                for lanes in steps(0..count, V::LANES) {
+                    let vector = V::load_partial(stream.add(lanes.start), lanes.len());
+                    vector.store(tile.cast::<f32>().add(lanes.start));
+                }
             }
             *stream = tile.cast();
         }));
@@ -297,7 +301,9 @@ impl<V: Simd> Machine<V> {
                         to.cast::<Tile<V>>().write_unaligned(tile);
                     } else {
                         let spilled = tile;
-                        spilled.as_ptr().cast::<f32>().copy_to_nonoverlapping(to, count);
+                        for (vector, lanes) in spilled.iter().zip(steps(0..count, V::LANES)) {
+                            vector.store_partial(to.add(lanes.start), lanes.len());
+                        }
                     }
                 },
             }
