@@ -48,8 +48,17 @@ impl Shape {
         self.iter().copied().product()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sizes(&self) -> Result<PerAxis<usize>> {
+        Ok(match self[..] {
+            [] => copied(&[]),
+            [a] => copied(&[a.size()?]),
+            [a, b] => copied(&[a.size()?, b.size()?]),
+            _ => return self.many_sizes(),
+        })
+    }
+
+    fn many_sizes(&self) -> Result<PerAxis<usize>> {
         let mut sizes = PerAxis::new();
         for dim in self.iter() {
             sizes.push(dim.size()?);

@@ -40,6 +40,17 @@ enum Storage {
     Gpu(Resident),
 }
 
+impl Storage {
+    #[inline]
+    fn allocate(length: usize) -> Result<Storage> {
+        Ok(match length {
+            _ if let Some(region) = Region::take(length) => Storage::Arena(region),
+            PAGES_FROM.. => Storage::Pages(Pages::take(length)?),
+            _ => Storage::Heap(vec![0; length + CACHE_LINE].into()),
+        })
+    }
+}
+
 /// Bytes aligned for any dtype.
 pub(crate) struct Buffer {
     storage: Storage,
@@ -68,16 +79,19 @@ impl Buffer {
         Buffer { storage: Storage::Inline([0; CACHE_LINE / 8]), length: 0, packed_forms: OnceLock::new() }
     }
 
-    /// A new buffer. `fill` gets memory with stale contents.
-    #[inline]
-    pub fn build(length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
+    /// A new buffer, with stale contents.
+    #[inline(always)]
+    pub fn stale(length: usize) -> Result<Buffer> {
         let storage = match length {
             0..=CACHE_LINE => Storage::Inline([0; CACHE_LINE / 8]),
-            _ if let Some(region) = Region::take(length) => Storage::Arena(region),
-            PAGES_FROM.. => Storage::Pages(Pages::take(length)?),
-            _ => Storage::Heap(vec![0; length + CACHE_LINE].into()),
+            _ => Storage::allocate(length)?,
         };
-        let mut buffer = Buffer { storage, length, packed_forms: OnceLock::new() };
+        Ok(Buffer { storage, length, packed_forms: OnceLock::new() })
+    }
+
+    /// A new buffer. `fill` gets memory with stale contents.
+    pub fn build(length: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
+        let mut buffer = Buffer::stale(length)?;
         fill(buffer.bytes_mut().expect("a new buffer is writable"));
         Ok(buffer)
     }

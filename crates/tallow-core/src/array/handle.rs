@@ -2,7 +2,8 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::sync::Arc;
+
+use triomphe::Arc;
 
 use super::Buffer;
 
@@ -30,7 +31,7 @@ impl Handle {
 
     #[inline]
     pub fn is_unique(&self) -> bool {
-        self.0.as_ref().is_some_and(|buffer| Arc::strong_count(buffer) == 1)
+        self.0.as_ref().is_some_and(Arc::is_unique)
     }
 
     #[inline]
@@ -52,9 +53,7 @@ impl Deref for Handle {
 impl Drop for Handle {
     #[inline]
     fn drop(&mut self) {
-        if self.is_unique()
-            && let Some(buffer) = self.get_mut()
-        {
+        if let Some(buffer) = self.get_mut() {
             *buffer = Buffer::empty();
             // A thread that is ending has no list any more, and then the allocation is just freed.
             let _ = SPARE.try_with(|spare| {

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use tallow_kernels::map::Source;
 
 use crate::scalar::Scalar;
 use crate::{DType, Result};
@@ -62,16 +63,20 @@ impl Array {
         Array { buffer: Handle::new(buffer), layout: Layout::row_major(shape), dtype }
     }
 
+    /// A new row-major array with stale contents, which must all be [overwritten](Array::elements_mut).
+    #[inline]
+    pub fn stale(dtype: DType, shape: &[usize]) -> Result<Array> {
+        Ok(Array::new(Buffer::stale(shape.iter().product::<usize>() * dtype.size())?, dtype, shape))
+    }
+
     /// A new row-major array. `fill` gets memory with stale contents, and must write every element.
     #[inline]
     pub fn build<T: Pod>(dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [T])) -> Result<Array> {
-        let count: usize = shape.iter().product();
-        let buffer = Buffer::build(count * dtype.size(), |bytes| {
-            if count > 0 {
-                fill(bytemuck::cast_slice_mut(bytes));
-            }
-        })?;
-        Ok(Array::new(buffer, dtype, shape))
+        let mut array = Array::stale(dtype, shape)?;
+        if !shape.contains(&0) {
+            fill(array.elements_mut());
+        }
+        Ok(array)
     }
 
     /// Stands in for an array that has been moved out of a list.
@@ -132,6 +137,13 @@ impl Array {
     pub fn as_dense<T: Pod>(&self) -> Option<&[T]> {
         let (size, range) = (self.dtype.size(), self.layout.dense_range()?);
         Some(bytemuck::cast_slice(&self.buffer.bytes()[range.start * size..range.end * size]))
+    }
+
+    /// Elements of `f32` as the vector kernels take them, if they are dense or all one.
+    #[inline]
+    pub fn as_source(&self) -> Option<Source<'_>> {
+        let splat = || self.layout.is_uniform().then(|| Source::Splat(self.data()[self.layout.offset]));
+        self.as_dense().map(Source::Slice).or_else(splat)
     }
 
     /// Whether the elements fill a buffer of our own in row-major order, and nothing else can see it.

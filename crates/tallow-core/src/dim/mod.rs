@@ -116,7 +116,15 @@ impl Dim {
     /// Like [`get`](Dim::get), for a value that can't be negative.
     #[inline]
     pub fn size(self) -> Result<usize> {
-        let value = self.literal().map_or_else(|| self.get(), Ok)?;
+        match self.literal() {
+            Some(size @ 0..) => Ok(size as usize),
+            _ => self.unusual_size(),
+        }
+    }
+
+    #[cold]
+    fn unusual_size(self) -> Result<usize> {
+        let value = self.get()?;
         match usize::try_from(value) {
             Ok(size) => Ok(size),
             Err(_) => bail!(Shape, "the size {value} is negative"),

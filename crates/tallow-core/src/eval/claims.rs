@@ -13,7 +13,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::sync::{AtomicBool, Condvar, Mutex, MutexGuard, thread_local};
 
 /// How far a node has come from its recipe `R` to its outcome `O`.
-pub(crate) struct Progress<R, O> {
+pub(crate) enum Progress<R, O> {
+    /// It never had a recipe, so nothing can change and reading takes no lock.
+    Given(O),
+    Tracked(Tracked<R, O>),
+}
+
+pub(crate) struct Tracked<R, O> {
     /// Mirrors `state`, so that building on a node takes no lock.
     is_settled: AtomicBool,
     state: Mutex<State<R, O>>,
@@ -42,39 +48,33 @@ pub(crate) enum Claim<R, O> {
 impl<R, O> Progress<R, O> {
     #[inline]
     pub fn pending(recipe: R) -> Self {
-        Self::new(State::Pending(recipe))
-    }
-
-    #[inline]
-    pub fn settled(outcome: O) -> Self {
-        Self::new(State::Settled(outcome))
-    }
-
-    #[inline]
-    fn new(state: State<R, O>) -> Self {
-        let is_settled = AtomicBool::new(matches!(state, State::Settled(_)));
-        Progress { is_settled, state: Mutex::new(state), unclaimed: Condvar::new() }
-    }
-
-    #[inline]
-    fn state(&self) -> MutexGuard<'_, State<R, O>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let (is_settled, state) = (AtomicBool::new(false), Mutex::new(State::Pending(recipe)));
+        Self::Tracked(Tracked { is_settled, state, unclaimed: Condvar::new() })
     }
 
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.is_settled.load(Ordering::Acquire)
+        self.tracked().is_none_or(|tracked| tracked.is_settled.load(Ordering::Acquire))
     }
 
     /// Lends the outcome, if there is one. `read` must not touch any node.
     #[inline]
     pub fn with_outcome<T>(&self, read: impl FnOnce(&O) -> Option<T>) -> Option<T> {
-        if let State::Settled(outcome) = &*self.state() { read(outcome) } else { None }
+        let state;
+        read(match self {
+            Self::Given(outcome) => outcome,
+            Self::Tracked(tracked) => {
+                state = tracked.state();
+                let State::Settled(outcome) = &*state else { return None };
+                outcome
+            }
+        })
     }
 
     #[inline]
     pub fn recipe_mut(&mut self) -> Option<&mut R> {
-        if let Ok(State::Pending(recipe)) = self.state.get_mut() { Some(recipe) } else { None }
+        let Self::Tracked(tracked) = self else { return None };
+        if let Ok(State::Pending(recipe)) = tracked.state.get_mut() { Some(recipe) } else { None }
     }
 
     /// Claims the node, if it is pending, for some place in an evaluation.
@@ -83,7 +83,10 @@ impl<R, O> Progress<R, O> {
     where
         O: Clone,
     {
-        let mut state = self.state();
+        let mut state = match self {
+            Self::Given(outcome) => return Claim::Settled(outcome.clone()),
+            Self::Tracked(tracked) => tracked.state(),
+        };
         match *state {
             State::Settled(ref outcome) => Claim::Settled(outcome.clone()),
             State::Claimed { evaluation, place, .. } if evaluation == by.id => Claim::Own(place),
@@ -104,8 +107,24 @@ impl<R, O> Progress<R, O> {
     }
 
     pub fn settle(&self, outcome: O) {
-        self.end_claim(State::Settled(outcome));
-        self.is_settled.store(true, Ordering::Release);
+        self.claimed().end_claim(State::Settled(outcome));
+        self.claimed().is_settled.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    fn tracked(&self) -> Option<&Tracked<R, O>> {
+        if let Self::Tracked(tracked) = self { Some(tracked) } else { None }
+    }
+
+    fn claimed(&self) -> &Tracked<R, O> {
+        self.tracked().expect("only a node with a recipe is ever claimed")
+    }
+}
+
+impl<R, O> Tracked<R, O> {
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State<R, O>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn end_claim(&self, next: State<R, O>) {
@@ -144,9 +163,9 @@ pub(super) fn claim_together<A: Attempt>(start: impl Fn() -> A) -> A {
         let mut attempt = start();
         let Err(busy) = attempt.claim_all() else { return attempt };
         for (node, recipe) in attempt.into_claims() {
-            A::progress(&node).end_claim(State::Pending(recipe));
+            A::progress(&node).claimed().end_claim(State::Pending(recipe));
         }
-        A::progress(&busy).wait_until_unclaimed();
+        A::progress(&busy).claimed().wait_until_unclaimed();
     }
 }
 

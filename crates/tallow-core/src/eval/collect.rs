@@ -1,7 +1,5 @@
 //! Claiming the pending nodes that some roots need, and making a graph of them.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 
 use super::Work;
@@ -119,7 +117,7 @@ impl Collector<'_> {
                 }
             };
             let device = node.device();
-            if Arc::strong_count(&node.0) > 1 {
+            if !node.0.is_unique() {
                 graph.outputs.extend_from_slice(&outputs);
                 observed.push((id, node));
             }

@@ -5,10 +5,11 @@ use tallow_kernels::map;
 use crate::array::Array;
 use crate::backend::{Inputs, Kernel, vector_binary};
 use crate::graph::kernel_span;
-use crate::primitive::{self, Primitive, Source};
-use crate::shape::Spec;
+use crate::ops::Term;
+use crate::primitive::{Binary, Primitive, Rules, Source};
+use crate::shape::{PerAxis, Spec};
 use crate::tensor::Call;
-use crate::{DType, Device, Tensor, layer};
+use crate::{DType, Device, Element, Tensor, layer};
 
 /// A pending node costs about half a microsecond to make, order and run, which is several times what a kernel
 /// takes for this many elements. No fusion could win that back.
@@ -19,49 +20,66 @@ const MOST_ELEMENTS: i64 = 256;
 pub(crate) fn compute_now(primitive: &Primitive, spec: &Spec, inputs: &[&Tensor]) -> Option<Array> {
     use Primitive::{Binary, Cast, Select, Unary};
 
-    let is_ready = |input: &&Tensor| input.0.is_settled() && input.device() == Device::Cpu;
     let is_elementwise = matches!(
         primitive,
         Unary(_) | Binary(_) | Select(_) | Cast(_) | Primitive::Source(Source::Fill { .. })
     );
-    if !is_elementwise || !inputs.iter().all(is_ready) {
+    if !is_elementwise || !inputs.iter().copied().all(is_ready) {
         return None;
     }
-    // Reading a named size would tie its trace to one value.
-    let count = spec.shape.iter().try_fold(1, |count, size| Some(count * size.literal()?))?;
-    let shape = (count <= MOST_ELEMENTS).then(|| spec.shape.sizes())?.ok()?;
-    let _span = kernel_span(primitive.name(), layer::current().as_ref());
-    if let (&Binary(function), &[a, b], DType::F32) = (primitive, inputs, spec.dtype)
-        && let Some(result) = of_lent_floats(function, [a, b], &shape)
-    {
-        return Some(result);
-    }
-    let mut arrays = Inputs::new();
+    let (shape, mut arrays) = (small_shape(spec)?, Inputs::new());
     for input in inputs {
         arrays.push(input.0.computed_array()?);
     }
-    Device::Cpu
-        .backend()
-        .run(
-            &Kernel { primitive, epilogue: &[], shape: &shape, dtype: spec.dtype, call: Call::current() },
-            &mut arrays,
-        )
-        .ok()
+    let _span = kernel_span(primitive.name(), layer::current().as_ref());
+    let kernel = Kernel { primitive, epilogue: &[], shape: &shape, dtype: spec.dtype, call: Call::current() };
+    Device::Cpu.backend().run(&kernel, &mut arrays).ok()
 }
 
-/// Arithmetic on inputs that are read where they lie, since sharing them costs more than the arithmetic.
+/// The same for `f32` arithmetic on tensors of one shape and plain numbers, which is most small ops.
+///
+/// Such operands need no promotion, no broadcasting and no node for a number, which would take most of the time.
 #[inline]
-fn of_lent_floats(function: primitive::Binary, [a, b]: [&Tensor; 2], shape: &[usize]) -> Option<Array> {
-    let (function, mut outcome) = (vector_binary(function)?, None);
-    let compute = |out: &mut [f32]| {
-        a.0.with_array(|a| a.as_dense().map(|a| out.copy_from_slice(a)))?;
-        b.0.with_array(|b| {
-            let splat = || b.layout.is_uniform().then(|| map::Source::Splat(b.data()[b.layout.offset]));
-            let b = b.as_dense().map(map::Source::Slice).or_else(splat)?;
-            map::binary(function, map::Source::Output, b, out);
-            Some(())
-        })
+pub(crate) fn arithmetic_now(function: Binary, a: Term, b: Term) -> Option<Tensor> {
+    let ((Term::Tensor(example), _) | (_, Term::Tensor(example))) = (a, b) else { return None };
+    let spec = example.0.spec.as_ref().ok().filter(|spec| spec.dtype == DType::F32)?;
+    let suits = |term| match term {
+        Term::Tensor(x) => is_ready(x) && x.0.traces.is_empty() && x.0.spec.as_ref().ok() == Some(spec),
+        Term::Number(_, dtype) => !dtype.is_complex(),
+        Term::Size(_) => false,
     };
-    let result = Array::build(DType::F32, shape, |out| outcome = compute(out));
-    outcome.and(result.ok())
+    let kernel = vector_binary(function).filter(|_| suits(a) && suits(b))?;
+    let mut result = Array::stale(DType::F32, &small_shape(spec)?).ok()?;
+    let out = result.elements_mut();
+    // One at a time, since lending may lock a node.
+    lend(a, |a| match a {
+        map::Source::Slice(elements) => out.copy_from_slice(elements),
+        map::Source::Splat(number) => out.fill(number),
+        map::Source::Output => {}
+    })?;
+    let _span = kernel_span(function.name(), layer::current().as_ref());
+    lend(b, |b| map::binary(kernel, map::Source::Output, b, out))?;
+    Some(Tensor::computed_as(spec.clone(), result))
+}
+
+#[inline]
+fn is_ready(input: &Tensor) -> bool {
+    input.0.is_settled() && input.device() == Device::Cpu
+}
+
+#[inline(always)]
+fn small_shape(spec: &Spec) -> Option<PerAxis<usize>> {
+    // Reading a named size would tie its trace to one value.
+    let count = spec.shape.iter().try_fold(1, |count, size| Some(count * size.literal()?))?;
+    if count <= MOST_ELEMENTS { spec.shape.sizes().ok() } else { None }
+}
+
+/// Shows `read` an operand where it lies, if a vector kernel can take it so.
+#[inline]
+fn lend<R>(term: Term, read: impl FnOnce(map::Source) -> R) -> Option<R> {
+    match term {
+        Term::Tensor(x) => x.0.with_array(|x| x.as_source().map(read)),
+        Term::Number(number, _) => Some(read(map::Source::Splat(f32::from_scalar(number)))),
+        Term::Size(_) => None,
+    }
 }

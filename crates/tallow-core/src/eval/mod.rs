@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, Tensor, Tree};
 use claims::Evaluation;
 pub(crate) use claims::Progress;
 pub(crate) use collect::needed_by_itself;
-pub(crate) use immediate::compute_now;
+pub(crate) use immediate::{arithmetic_now, compute_now};
 
 /// Computes every tensor of a tree in one pass, and returns the first error among them.
 /// [`Absent`](Tensor::absent) gradients are skipped.

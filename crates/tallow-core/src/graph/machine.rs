@@ -39,6 +39,10 @@ impl Machine {
         }
     }
 
+    fn write_all(&mut self, step: &Step, results: Outputs) {
+        step.outputs.iter().zip(results).for_each(|(&id, result)| self.write(id, Ok(result)));
+    }
+
     #[inline]
     pub fn read(&mut self, id: Id) -> Result<Array> {
         let (value, readers) = (&mut self.values[id as usize], &mut self.readers[id as usize]);
@@ -113,23 +117,15 @@ impl Machine {
             Op::Several(primitive) => {
                 let _span = span(step);
                 let results = step.device.backend().run_several(primitive, &mut self.inputs);
-                let results = results
-                    .unwrap_or_else(|| self.run_definition(step, |inputs| primitive.define(inputs)))?;
-                step.outputs.iter().zip(results).for_each(|(&id, result)| self.write(id, Ok(result)));
-                return Ok(());
+                let results = results.unwrap_or_else(|| self.run_definition(step, |x| primitive.define(x)));
+                return results.map(|results| self.write_all(step, results));
             }
             Op::Siblings(siblings) => {
                 let (_span, mut results) = (span(step), Outputs::new());
                 for &id in &step.outputs {
-                    results.push(Array::build(
-                        DType::F32,
-                        &graph.spec(id).shape.sizes()?,
-                        |_: &mut [f32]| (),
-                    )?);
+                    results.push(Array::stale(DType::F32, &graph.spec(id).shape.sizes()?)?);
                 }
-                siblings.run(&mut self.inputs, &mut results)?;
-                step.outputs.iter().zip(results).for_each(|(&id, result)| self.write(id, Ok(result)));
-                return Ok(());
+                return siblings.run(&mut self.inputs, &mut results).map(|()| self.write_all(step, results));
             }
             Op::Chain(_) => unreachable!("chains were run above"),
         };

@@ -65,7 +65,7 @@ pub(crate) fn run(collective: &Collective, x: Array, shape: &[usize]) -> Result<
         return Ok(x);
     }
     let by = |combination| move |terms: &[&[u8]], out: &mut [u8]| combine(combination, dtype, terms, out);
-    let mut result = Array::build(dtype, shape, |_: &mut [u8]| ()).inspect_err(give_up)?;
+    let mut result = Array::stale(dtype, shape).inspect_err(give_up)?;
     let (exchange, out) = (start(call)?, result.elements_mut());
     match *pattern {
         Pattern::Reduce(combination) => exchange.all_reduce(data, dtype.size(), &by(combination), out),

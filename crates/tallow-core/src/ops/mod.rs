@@ -36,6 +36,7 @@ pub use attention::AttentionOptions;
 pub use index::{Ellipsis, Index, NewAxis};
 pub use linalg::Triangle;
 pub use norm::MatrixNorm;
+pub(crate) use operand::Term;
 pub use operand::{Number, Operand};
 pub use random::{Key, uniform_after};
 pub use spatial::{ConvOptions, ConvolveMode, Extents, Interpolation, PoolOptions};

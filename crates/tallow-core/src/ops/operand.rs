@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::complex;
 use crate::error::ensure;
+use crate::eval::arithmetic_now;
 use crate::primitive::{Binary, Source, Unary, View};
 use crate::scalar::Scalar;
 use crate::sealed::Sealed;
@@ -172,6 +173,9 @@ pub(crate) fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
 }
 
 pub(crate) fn binary(function: Binary, a: Term, b: Term) -> Result<Tensor> {
+    if let Some(result) = arithmetic_now(function, a, b) {
+        return Ok(result);
+    }
     let shape = common_shape(&[a, b])?;
     let dtype = a.promote(b)?;
     let dtype = if function.needs_floats() { dtype.or_f32() } else { dtype };

@@ -1,8 +1,7 @@
 //! Making nodes.
 
-use std::sync::Arc;
-
 use smallvec::{SmallVec, smallvec};
+use triomphe::Arc;
 
 use super::{Backlog, Node, Origin, Recipe};
 use crate::array::Array;
@@ -39,7 +38,7 @@ impl Tensor {
         if traces.is_empty()
             && let Some(array) = compute_now(&primitive, &spec, inputs)
         {
-            return Ok(Tensor(Arc::new(Node::computed_as(spec, Device::Cpu, array))));
+            return Ok(Tensor::computed_as(spec, array));
         }
         Device::check_inputs(inputs)?;
         let recipe = Recipe::new(Operation::One(primitive), inputs);
@@ -91,6 +90,12 @@ impl Tensor {
 
     pub(crate) fn computed(array: Array, device: Device) -> Tensor {
         Tensor(Arc::new(Node::computed(device, array)))
+    }
+
+    /// A tensor on the CPU whose spec is known already.
+    #[inline]
+    pub(crate) fn computed_as(spec: Spec, array: Array) -> Tensor {
+        Tensor(Arc::new(Node::computed_as(spec, Device::Cpu, array)))
     }
 
     /// A computed tensor with the device and the marks of `example`.

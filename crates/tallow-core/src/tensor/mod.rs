@@ -7,7 +7,7 @@ mod display;
 mod node;
 mod read;
 
-use std::sync::Arc;
+use triomphe::Arc;
 
 use crate::axes::axis_of;
 use crate::shape::{Shape, Spec};

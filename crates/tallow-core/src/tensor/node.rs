@@ -1,9 +1,9 @@
 //! A graph node: what is known of it at once, and its recipe until it has an outcome.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
+use triomphe::Arc;
 
 use super::{Backlog, Origin};
 use crate::array::{Array, Value};
@@ -65,7 +65,7 @@ impl Node {
     }
 
     pub fn unreadable(spec: Spec, device: Device, traces: Traces) -> Node {
-        Node::new(Ok(spec), device, traces, Progress::settled(None))
+        Node::new(Ok(spec), device, traces, Progress::Given(None))
     }
 
     pub fn computed(device: Device, array: Array) -> Node {
@@ -76,11 +76,11 @@ impl Node {
 
     #[inline]
     pub fn computed_as(spec: Spec, device: Device, array: Array) -> Node {
-        Node::new(Ok(spec), device, Traces::default(), Progress::settled(Some(Ok(Value::One(array)))))
+        Node::new(Ok(spec), device, Traces::default(), Progress::Given(Some(Ok(Value::One(array)))))
     }
 
     pub fn failed(error: Error) -> Node {
-        Node::new(Err(error.clone()), Device::Cpu, Traces::default(), Progress::settled(Some(Err(error))))
+        Node::new(Err(error.clone()), Device::Cpu, Traces::default(), Progress::Given(Some(Err(error))))
     }
 
     #[inline]
@@ -148,7 +148,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         let Some(orphans) = self.inputs_mut() else { return };
         while let Some(Tensor(input)) = orphans.pop() {
-            if let Some(inputs) = Arc::into_inner(input).as_mut().and_then(Node::inputs_mut) {
+            if let Some(inputs) = Arc::into_unique(input).as_deref_mut().and_then(Node::inputs_mut) {
                 orphans.append(inputs);
             }
         }

@@ -1,7 +1,5 @@
 //! What a trace records, and the rules of its entries whatever their number of outputs.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -70,7 +68,7 @@ impl<T> Default for TensorMap<T> {
 
 impl<T> TensorMap<T> {
     fn key(tensor: &Tensor) -> usize {
-        Arc::as_ptr(&tensor.0).addr()
+        tensor.0.as_ptr().addr()
     }
 
     pub fn contains(&self, tensor: &Tensor) -> bool {

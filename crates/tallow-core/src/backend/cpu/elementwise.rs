@@ -158,10 +158,7 @@ fn map_plain<const N: usize>(
     kernel: impl Fn([Source; N], &mut [f32]) + Sync,
 ) -> Result<Array> {
     let fill = |others: &[Array], reused: Option<usize>, out: &mut [f32]| {
-        let mut others = others.iter().map(|x| match x.as_dense() {
-            Some(elements) => Source::Slice(elements),
-            None => Source::Splat(x.data()[x.layout.offset]),
-        });
+        let mut others = others.iter().filter_map(Array::as_source);
         let sources: [_; N] = std::array::from_fn(|input| {
             if reused == Some(input) { Source::Output } else { others.next().unwrap_or(Source::Output) }
         });

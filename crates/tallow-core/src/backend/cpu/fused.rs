@@ -109,7 +109,7 @@ fn attend_backward(
     wants_bias: bool,
 ) -> Result<Outputs> {
     let heads = Heads::new(options, inputs, Some(cotangent))?;
-    let like = |x: &Array| Array::build(DType::F32, &[x.count()], |_: &mut [f32]| ());
+    let like = |x: &Array| Array::stale(DType::F32, &[x.count()]);
     let mut results = inputs[..3 + usize::from(wants_bias)].iter().map(like).collect::<Result<Outputs>>()?;
     for part in 0..heads.parts() {
         let mut outs = results.iter_mut().map(|result| {

@@ -38,7 +38,7 @@ pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -
     let (mut a, b) = (inputs.remove(0), inputs.remove(0));
     let dtype = a.dtype;
     if shape.contains(&0) {
-        return Array::build(dtype, shape, |_: &mut [u8]| ());
+        return Array::stale(dtype, shape);
     }
     if b.layout.rank() == 2 {
         a = stacked_rows(a)?;

@@ -19,7 +19,7 @@ const MAX_BLOCK_LEN: usize = 256;
 
 pub(super) fn run(quantized: Quantized, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
     if kernel.shape.contains(&0) {
-        return Array::build(kernel.dtype, kernel.shape, |_: &mut [u8]| ());
+        return Array::stale(kernel.dtype, kernel.shape);
     }
     match quantized {
         Quantized::Encode(qtype) => encode(qtype, inputs.remove(0), kernel.shape),

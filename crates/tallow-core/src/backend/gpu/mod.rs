@@ -91,7 +91,7 @@ impl Backend for Context {
                 let x = inputs.remove(0).on_host().inspect_err(|error| link::fail(collective, error))?;
                 return link::run(collective, x, shape);
             }
-            _ if shape.contains(&0) => return Array::build(dtype, shape, |_: &mut [u8]| ()),
+            _ if shape.contains(&0) => return Array::stale(dtype, shape),
             Primitive::Source(Source::Fill { .. } | Source::Size(_))
             | Primitive::Identity(Identity::Alias | Identity::StopGradient | Identity::Weight) => {
                 return Cpu.run(kernel, inputs);

@@ -59,7 +59,7 @@ impl Resident {
     pub fn download(&self, layout: &Layout, dtype: DType) -> Result<Array> {
         self.ledger.outcome(&self.verdict)?;
         if layout.count() == 0 {
-            return Array::build(dtype, &layout.shape, |_: &mut [u8]| ());
+            return Array::stale(dtype, &layout.shape);
         }
         let (mut memory, mut stored) = (self.memory.clone(), layout.unbroadcast());
         if is_sparse(&stored) {

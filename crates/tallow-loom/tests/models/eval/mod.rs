@@ -145,7 +145,7 @@ fn three_evaluations_in_a_ring_all_end() {
 #[test]
 fn a_nested_evaluation_waits_for_other_threads_but_not_for_its_own() {
     check(3, || {
-        let ready = Node { progress: Arc::new(Progress::settled(5)), ..Node::new(&[]) };
+        let ready = Node { progress: Arc::new(Progress::Given(5)), ..Node::new(&[]) };
         let (held, shared) = (Node::new(&[]), Node::new(&[&ready]));
         let roots = [shared.clone(), held.clone()];
         let outer = Evaluation::start();

@@ -73,7 +73,7 @@ impl Chain {
             overwritten.push(reused);
             outputs.push(match reused {
                 Some(input) => std::mem::replace(&mut inputs[input], Array::nothing()),
-                None => Array::build(dtype, &shape, |_: &mut [u8]| ())?,
+                None => Array::stale(dtype, &shape)?,
             });
         }
         if count > 0 {

@@ -19,7 +19,7 @@ use crate::{DType, Result};
 
 pub(super) fn run(spatial: &Spatial, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {
     if kernel.shape.contains(&0) {
-        return Array::build(kernel.dtype, kernel.shape, |_: &mut [u8]| ());
+        return Array::stale(kernel.dtype, kernel.shape);
     }
     let result = match spatial {
         Spatial::Conv(conv) => conv::run(conv, kernel, inputs),

@@ -69,7 +69,7 @@ impl Convolutions {
 
     pub fn run(&self, inputs: &mut Inputs, shape: &[usize]) -> Result<Array> {
         if shape.contains(&0) {
-            return Array::build(DType::F32, shape, |_: &mut [u8]| ());
+            return Array::stale(DType::F32, shape);
         }
         let x = channels_last(&inputs.remove(0))?;
         let moved = |addend: Array| addend.viewed(|layout| layout.select(channels_last_order(shape.len())));
