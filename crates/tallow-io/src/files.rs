@@ -100,9 +100,15 @@ impl ModelFiles {
 
     /// Copies the files that were opened so far into `folder`, which then loads as the same model.
     pub fn copy_to(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let opened = self.opened();
+        if let Some((name, _)) = opened.iter().find(|(name, _)| !stays_inside(name)) {
+            let cause =
+                format!("{self}: {name:?} lies outside the model's folder, so it has no place in a copy");
+            return Err(Error::new(ErrorKind::InvalidInput, cause));
+        }
         // The first file opened is the one that a load starts from. It goes last, so that a copy
         // that was interrupted doesn't load.
-        self.opened().iter().rev().try_for_each(|(name, file)| write_file(&folder.as_ref().join(name), file))
+        opened.iter().rev().try_for_each(|(name, file)| write_file(&folder.as_ref().join(name), file))
     }
 
     /// The folder that holds the files: for a hub model, its snapshot in the cache.

@@ -37,6 +37,17 @@ fn shards_load_from_a_folder_from_memory_and_from_a_copy() {
 }
 
 #[test]
+fn a_copy_writes_nothing_outside_its_folder() {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join("model")).unwrap();
+    fs::write(root.path().join("beside.txt"), "text").unwrap();
+    let files = ModelSource::from(root.path().join("model")).with_main_file("../beside.txt").open().unwrap();
+    files.get("../beside.txt").unwrap();
+    assert_fails(files.copy_to(root.path().join("copies/new")), ErrorKind::InvalidInput, &["lies outside"]);
+    assert!(!root.path().join("copies").exists());
+}
+
+#[test]
 fn an_index_or_a_configuration_stands_for_its_model() {
     let expected = values(&sharded_in_memory("", "")).unwrap();
     for name in [INDEX, "config.json"] {
