@@ -35,7 +35,8 @@ class TallowTest < Minitest::Test
   def pretrained(task, model = nil) = MODELS[[task, model]]
 
   def under(prefix, tensors)
-    tensors.filter_map { |name, it| [name.delete_prefix("#{prefix}."), it] if name.start_with?("#{prefix}.") }.to_h
+    start = "#{prefix}."
+    tensors.select { |name, _| name.start_with?(start) }.transform_keys { |name| name.delete_prefix(start) }
   end
 
   # Tensors, numbers or nested arrays. The tolerance is relative for sizes above 1.
