@@ -48,6 +48,12 @@ impl Shape {
         self.iter().copied().product()
     }
 
+    /// The number of elements if no size is named. Unlike reading a named size, this ties no trace to a value.
+    #[inline]
+    pub(crate) fn literal_count(&self) -> Option<i64> {
+        self.iter().try_fold(1i64, |count, size| Some(count.saturating_mul(size.literal()?)))
+    }
+
     #[inline(always)]
     pub(crate) fn sizes(&self) -> Result<PerAxis<usize>> {
         Ok(match self[..] {

@@ -69,9 +69,7 @@ fn is_ready(input: &Tensor) -> bool {
 
 #[inline(always)]
 fn small_shape(spec: &Spec) -> Option<PerAxis<usize>> {
-    // Reading a named size would tie its trace to one value.
-    let count = spec.shape.iter().try_fold(1, |count, size| Some(count * size.literal()?))?;
-    if count <= MOST_ELEMENTS { spec.shape.sizes().ok() } else { None }
+    if spec.shape.literal_count()? <= MOST_ELEMENTS { spec.shape.sizes().ok() } else { None }
 }
 
 /// Shows `read` an operand where it lies, if a vector kernel can take it so.

@@ -7,7 +7,6 @@ use super::attributes::{Attribute, Sizes, list, readable, text, unexpected};
 use super::primitives::read_op;
 use super::{Port, damaged};
 use crate::error::{bail, ensure};
-use crate::graph::Op;
 use crate::shape::Shape;
 use crate::tensor::within;
 use crate::{DType, Dim, Result, Tensor};
@@ -112,13 +111,7 @@ impl Program {
             let operands =
                 list(&step["inputs"])?.iter().map(|id| find(&values, id)).collect::<Result<Vec<_>>>()?;
             let (op, operands) = (read_op(step, &sizes)?, operands.iter().collect::<Vec<_>>());
-            let results = within(op.name(), || match op {
-                Op::One(primitive) => Ok(vec![Tensor::apply(primitive, &operands)?]),
-                Op::Several(primitive) => Tensor::apply_several(primitive, &operands),
-                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
-                    unreachable!("a file holds no fused steps")
-                }
-            })?;
+            let results = within(op.name(), || op.apply(&operands))?;
             for (id, result) in list(&step["outputs"])?.iter().zip(results) {
                 values.insert(number(id)?, result);
             }

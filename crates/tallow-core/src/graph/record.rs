@@ -64,15 +64,22 @@ impl Graph {
         }
         for step in &self.steps {
             let inputs: Vec<_> = step.inputs.iter().filter_map(|&id| values[id as usize].as_ref()).collect();
-            let results: Outputs<_> = step.origin.serve(|| match &step.op {
-                Op::One(primitive) => Ok(smallvec![Tensor::apply(primitive.clone(), &inputs)?]),
-                Op::Several(primitive) => Tensor::apply_several(primitive.clone(), &inputs).map(Into::into),
-                Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
-                    unreachable!("only a plan's graph is fused")
-                }
-            })?;
+            let results = step.origin.serve(|| step.op.apply(&inputs))?;
             step.outputs.iter().zip(results).for_each(|(&id, result)| values[id as usize] = Some(result));
         }
         Ok(self.outputs.iter().filter_map(|&id| values[id as usize].clone()).collect())
+    }
+}
+
+impl Op {
+    /// Applies one that hasn't been fused as an ordinary op.
+    pub fn apply(&self, inputs: &[&Tensor]) -> Result<Outputs<Tensor>> {
+        match self {
+            Op::One(primitive) => Ok(smallvec![Tensor::apply(primitive.clone(), inputs)?]),
+            Op::Several(primitive) => Tensor::apply_several(primitive.clone(), inputs).map(Into::into),
+            Op::Product(_) | Op::Chain(_) | Op::Convolutions(_) | Op::Siblings(_) => {
+                unreachable!("only a plan's graph is fused")
+            }
+        }
     }
 }

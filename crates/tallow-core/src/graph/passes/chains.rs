@@ -79,14 +79,7 @@ fn repeated_values(graph: &Graph) -> FxHashMap<Id, Operand> {
 
 /// Steps with fewer than `least_elements` are left alone.
 fn fuse(graph: &mut Graph, least_elements: i64, repeated: &FxHashMap<Id, Operand>) {
-    let is_large = |id: Id| {
-        graph
-            .spec(id)
-            .shape
-            .iter()
-            .try_fold(1, |count, size| Some(count * size.literal()?))
-            .is_none_or(|count| count >= least_elements)
-    };
+    let is_large = |id: Id| graph.spec(id).shape.literal_count().is_none_or(|count| count >= least_elements);
     let is_link = |step: &Step| {
         let dtypes = || (graph.spec(step.inputs[0]).dtype, graph.spec(step.outputs[0]).dtype);
         let fits = |primitive| {

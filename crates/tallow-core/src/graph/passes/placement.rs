@@ -13,11 +13,7 @@ pub(super) fn generate_where_read(graph: &mut Graph) {
     if !cfg!(feature = "gpu") || !graph.steps.iter().any(|step| step.device.is_gpu()) {
         return;
     }
-    let is_small = |id: Id| {
-        let count =
-            graph.spec(id).shape.iter().try_fold(1i64, |count, size| count.checked_mul(size.literal()?));
-        count.is_some_and(|count| count <= SMALL)
-    };
+    let is_small = |id: Id| graph.spec(id).shape.literal_count().is_some_and(|count| count <= SMALL);
     let mut is_generated = vec![false; graph.specs.len()];
     for step in graph.steps.iter().filter(|step| step.device == Device::Cpu) {
         use Primitive::{Binary, Cast, RandomBits, Select, Source, Unary, View};
@@ -42,13 +38,9 @@ pub(super) fn generate_where_read(graph: &mut Graph) {
         {
             step.device = read_on[output as usize].filter(|device| device.is_gpu()).unwrap_or(Device::Cpu);
         }
-        for readers in &step.inputs {
-            let readers = &mut read_on[*readers as usize];
-            *readers = Some(if readers.is_none_or(|device| device == step.device) {
-                step.device
-            } else {
-                Device::Cpu
-            });
+        for &id in &step.inputs {
+            let is_alike = read_on[id as usize].is_none_or(|device| device == step.device);
+            read_on[id as usize] = Some(if is_alike { step.device } else { Device::Cpu });
         }
     }
 }
