@@ -18,15 +18,16 @@ pub(crate) struct Lookahead {
     pub step: usize,
 }
 
-/// Multiplies `ROWS` rows of `depth` elements at `a` by a panel. Each sum runs in order of depth.
+/// Multiplies `ROWS` rows of `depth` elements at `a` by the first columns of a panel that is `width` wide. Each
+/// sum runs in order of depth.
 ///
 /// # Safety
-/// All those elements of `a`, and `depth` vectors at `panel`, must be valid to read.
+/// All those elements of `a`, and `depth` rows at `panel`, must be valid to read. A row must hold a vector.
 #[inline(always)]
 pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
     mut a: *const f32,
     [row_stride, depth_stride]: [isize; 2],
-    mut panel: *const E,
+    (mut panel, width): (*const E, usize),
     depth: usize,
     mut lookahead: Option<Lookahead>,
 ) -> [W; ROWS] {
@@ -39,7 +40,7 @@ pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
                 for (row, sum) in sums.iter_mut().enumerate() {
                     *sum = W::splat_factor(*a.offset(row as isize * row_stride)).mul_add(b, *sum);
                 }
-                (a, panel) = (a.wrapping_offset(depth_stride), panel.add(W::LANES));
+                (a, panel) = (a.wrapping_offset(depth_stride), panel.add(width));
             }
         };
     }

@@ -158,8 +158,9 @@ pub(super) fn multiply<V: Simd, W: Vector, const TRANSPOSE: bool>(
         with_rows!(ROWS = count, tile_rows::<V, W>(), {
             let out = &mut out[row * W::LANES..][..ROWS * W::LANES];
             // SAFETY: these rows are in `a`, and the panel's length was checked.
-            let sums =
-                unsafe { tile::multiply::<W, f32, ROWS>(a.at(row, 0), strides, panel.as_ptr(), depth, None) };
+            let sums = unsafe {
+                tile::multiply::<W, f32, ROWS>(a.at(row, 0), strides, (panel.as_ptr(), W::LANES), depth, None)
+            };
             for (index, sum) in sums.into_iter().enumerate() {
                 let out = &mut out[index * W::LANES..];
                 match decay {

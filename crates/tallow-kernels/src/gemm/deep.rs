@@ -138,7 +138,7 @@ unsafe fn add_product<V: Simd>(band: Block, panels: &[f32], sums: Rows) {
         let count = tile::next_rows(rows - row, V::TILE_ROWS);
         with_rows!(ROWS = count, V::TILE_ROWS, {
             for columns in steps(0..sums.width, Pair::<V>::LANES) {
-                let panel = panels[columns.start * depth..].as_ptr();
+                let panel = (panels[columns.start * depth..].as_ptr(), Pair::<V>::LANES);
                 // SAFETY: the caller vouches for this panel and for this tile of the sums.
                 unsafe {
                     let tile =

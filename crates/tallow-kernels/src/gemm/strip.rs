@@ -67,19 +67,23 @@ impl Strip<'_> {
             self.prefetch_rows::<ROWS>(residual.as_ptr().wrapping_add(offset));
         }
         let (a, strides, depth) = (self.band.at(row, 0), [self.band.strides()[0], 1], self.band.shape()[1]);
+        let (panel, first_row, cols) = ((panel, Pair::<V>::LANES), self.first_row + row, self.cols.len());
         // SAFETY: the caller vouches for the operands and for this tile of the output.
         unsafe {
-            let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(ahead));
-            if self.cols.len() == Pair::<V>::LANES {
-                self.output.finish(sums, self.first_row + row, self.cols.start, Pair::<V>::LANES);
+            // The other cases are kept apart, so that a whole tile stays small and in registers.
+            let spilled = if cols <= V::LANES {
+                let sums = enter!(V, tile::multiply::<V, E, ROWS>(a, strides, panel, depth, Some(ahead)));
+                let mut widened = [Pair::zero(); ROWS];
+                widened.iter_mut().zip(sums).for_each(|(wide, sum)| wide.0 = sum);
+                widened
             } else {
-                // Kept apart, so that the common case stays small and in registers.
-                let spilled = sums;
-                enter!(
-                    V,
-                    self.output.finish(spilled, self.first_row + row, self.cols.start, self.cols.len())
-                );
-            }
+                let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(ahead));
+                if cols == Pair::<V>::LANES {
+                    return self.output.finish(sums, first_row, self.cols.start, Pair::<V>::LANES);
+                }
+                sums
+            };
+            enter!(V, self.output.finish(spilled, first_row, self.cols.start, cols));
         }
     }
 
