@@ -57,8 +57,10 @@ pub(crate) fn arithmetic_now(function: Binary, a: Term, b: Term) -> Option<Tenso
         map::Source::Splat(number) => out.fill(number),
         map::Source::Output => {}
     })?;
-    let _span = kernel_span(function.name(), layer::current().as_ref());
-    lend(b, |b| map::binary(kernel, map::Source::Output, b, out))?;
+    lend(b, |b| {
+        let _span = kernel_span(function.name(), layer::current().as_ref());
+        map::binary(kernel, map::Source::Output, b, out);
+    })?;
     Some(Tensor::computed_as(spec.clone(), result))
 }
 
