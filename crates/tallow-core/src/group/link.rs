@@ -81,7 +81,7 @@ pub(crate) fn run(collective: &Collective, x: Array, shape: &[usize]) -> Result<
 }
 
 /// Takes this rank's turn at a collective that it has no input or memory for. If it skipped the turn, the others
-/// would pair this collective with its next one.
+/// would pair this collective with its next one. A receive with no memory to take its message has to leave it.
 pub(crate) fn fail(collective: &Collective, error: &Error) {
     let peer = match collective.pattern {
         Pattern::Receive(_) | Pattern::SumGradients => return,
