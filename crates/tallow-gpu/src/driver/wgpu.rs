@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Context, Poll, Waker};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wgpu::{BufferUsages, DeviceType};
 
 use super::{Address, Command, Driver, Work};
@@ -123,6 +123,8 @@ pub(crate) fn open(index: usize, restrict: fn(&mut Limits)) -> Result<(Box<dyn D
         buffers: FxHashMap::default(),
         last_address: 0,
         programs: Vec::new(),
+        is_software: adapter.get_info().device_type == DeviceType::Cpu,
+        uncompiled: FxHashSet::default(),
         bind_groups: FxHashMap::default(),
         staging: None,
         staged_bytes: 0,
@@ -162,6 +164,10 @@ struct Wgpu {
     buffers: FxHashMap<Address, wgpu::Buffer>,
     last_address: Address,
     programs: Vec<(wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
+    is_software: bool,
+    /// The programs that a software device hasn't run yet. Mesa's compiles each at its first run, on a thread of
+    /// its own, which crashes if the process ends meanwhile. So a first run is waited for.
+    uncompiled: FxHashSet<usize>,
     /// A steady loop gets the same blocks from the pool, and so binds the same buffers.
     bind_groups: FxHashMap<(usize, Vec<Address>), wgpu::BindGroup>,
     parameters: wgpu::Buffer,
@@ -334,8 +340,10 @@ impl Driver for Wgpu {
     }
 
     fn load(&mut self, kernel: &Kernel) -> Result<usize> {
+        let program = self.programs.len();
         self.programs.push(scoped(&self.device, || self.compile(kernel))?);
-        Ok(self.programs.len() - 1)
+        self.uncompiled.extend(self.is_software.then_some(program));
+        Ok(program)
     }
 
     fn submit(&mut self, commands: Vec<Command>, _: Option<usize>) -> Result<()> {
@@ -344,9 +352,10 @@ impl Driver for Wgpu {
         }
         let (mut encoder, mut parameters) =
             (self.device.create_command_encoder(&Default::default()), Vec::<u8>::new());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
+        let (mut pass, mut must_wait) = (encoder.begin_compute_pass(&Default::default()), false);
         for Command { work, addresses, words } in commands {
             let Work::Kernel(program) = work else { unreachable!("this driver has no library") };
+            must_wait |= self.uncompiled.remove(&program);
             pass.set_pipeline(&self.programs[program].0);
             pass.set_bind_group(
                 0,
@@ -361,6 +370,7 @@ impl Driver for Wgpu {
         drop(pass);
         // A write takes effect after the earlier submissions and before this one.
         self.queue.write_buffer(&self.parameters, 0, &parameters);
-        self.send(Some(encoder))
+        self.send(Some(encoder))?;
+        if must_wait { self.wait_for(None) } else { Ok(()) }
     }
 }

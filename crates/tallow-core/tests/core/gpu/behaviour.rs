@@ -55,7 +55,8 @@ pub fn check_in_a_process_of_its_own(api: Api, driver: &str) {
         let is_refused =
             || api.restricted(0, |_| ()).is_err_and(|error| error.to_string().contains("forked"));
         assert!(holds_in_a_forked_child(|| is_refused() && api.devices().is_empty()));
-        x.matmul(&x).eval().unwrap();
+        // The first product compiles its kernel, and the second only runs it.
+        (0..2).for_each(|_| x.matmul(&x).eval().unwrap());
     });
     assert!(printed.is_none_or(|printed| printed.matches("no support for factorisations").count() == 1));
 }
