@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Epilogue;
 use super::output::Output;
 use crate::block::Block;
+use crate::memory::CACHE_LINE;
 use crate::simd::{Element, Pair, Simd, Vector, enter, prefetch};
 use crate::tile::{self, Lookahead, with_rows};
 
@@ -62,9 +63,11 @@ impl Strip<'_> {
         ahead: Lookahead,
     ) {
         let offset = (self.first_row + row) * self.output.cols + self.cols.start;
-        self.prefetch_rows::<ROWS>(self.output.start.at(offset));
-        if let Some(Epilogue::Residual(residual)) = self.output.epilogue.last() {
-            self.prefetch_rows::<ROWS>(residual.as_ptr().wrapping_add(offset));
+        self.prefetch_rows::<V, ROWS>(self.output.start.at(offset));
+        for step in self.output.epilogue {
+            if let Epilogue::Residual(residual) = step {
+                self.prefetch_rows::<V, ROWS>(residual.as_ptr().wrapping_add(offset));
+            }
         }
         let (a, strides, depth) = (self.band.at(row, 0), [self.band.strides()[0], 1], self.band.shape()[1]);
         let (panel, first_row, cols) = ((panel, Pair::<V>::LANES), self.first_row + row, self.cols.len());
@@ -87,11 +90,14 @@ impl Strip<'_> {
         }
     }
 
-    /// If rows straddle two cache lines, the strip to the left has brought in the first.
+    /// Counts cache lines from each row's end: if a row starts within a line, the strip to the left has brought that in.
     #[inline(always)]
-    fn prefetch_rows<const ROWS: usize>(&self, first: *const f32) {
+    fn prefetch_rows<V: Simd, const ROWS: usize>(&self, first: *const f32) {
         for row in 0..ROWS {
-            prefetch(first.wrapping_add(row * self.output.cols + self.cols.len() - 1));
+            let last = first.wrapping_add(row * self.output.cols + self.cols.len() - 1);
+            for line in 0..size_of::<Pair<V>>().div_ceil(CACHE_LINE) {
+                prefetch(last.wrapping_byte_sub(line * CACHE_LINE));
+            }
         }
     }
 }
