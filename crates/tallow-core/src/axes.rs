@@ -4,8 +4,8 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo};
 
 use crate::Result;
 use crate::error::ensure;
+use crate::per_axis::PerAxis;
 use crate::sealed::Sealed;
-use crate::shape::PerAxis;
 
 /// One axis, as any integer. Negative axes count from the end, so -1 is the last.
 pub trait Axis: Copy {

@@ -23,6 +23,7 @@ mod graph;
 mod group;
 mod layer;
 mod ops;
+mod per_axis;
 mod primitive;
 mod quantized;
 mod scalar;

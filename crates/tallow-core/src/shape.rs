@@ -3,28 +3,11 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use smallvec::SmallVec;
-
 use crate::error::{bail, ensure};
+use crate::per_axis::PerAxis;
 use crate::sealed::Sealed;
 use crate::tuples::for_each_tuple;
 use crate::{DType, Dim, Result};
-
-/// A list with an item for each axis. Few tensors have more than four.
-pub(crate) type PerAxis<T> = SmallVec<[T; 4]>;
-
-/// A copy of a list. `SmallVec`'s own calls `memcpy`, which takes longer than the rest of a small op.
-#[inline(always)]
-pub(crate) fn copied<T: Copy>(items: &[T]) -> PerAxis<T> {
-    match *items {
-        [] => PerAxis::new(),
-        [a] => PerAxis::from_buf_and_len([a; 4], 1),
-        [a, b] => PerAxis::from_buf_and_len([a, b, b, b], 2),
-        [a, b, c] => PerAxis::from_buf_and_len([a, b, c, c], 3),
-        [a, b, c, d] => PerAxis::from_buf([a, b, c, d]),
-        _ => PerAxis::from_slice(items),
-    }
-}
 
 /// The most axes that a tensor can have.
 pub(crate) const MAX_RANK: usize = 64;
@@ -57,9 +40,9 @@ impl Shape {
     #[inline(always)]
     pub(crate) fn sizes(&self) -> Result<PerAxis<usize>> {
         Ok(match self[..] {
-            [] => copied(&[]),
-            [a] => copied(&[a.size()?]),
-            [a, b] => copied(&[a.size()?, b.size()?]),
+            [] => PerAxis::from_slice(&[]),
+            [a] => PerAxis::from_slice(&[a.size()?]),
+            [a, b] => PerAxis::from_slice(&[a.size()?, b.size()?]),
             _ => return self.many_sizes(),
         })
     }
@@ -117,7 +100,7 @@ pub(crate) fn same_sizes(a: &[Dim], b: &[Dim]) -> Result<bool> {
 impl Clone for Shape {
     #[inline]
     fn clone(&self) -> Self {
-        Self(copied(self))
+        Self(PerAxis::from_slice(self))
     }
 }
 

@@ -115,8 +115,8 @@ impl Scratch {
 }
 
 /// Lends `work` some items with arbitrary values, in memory that the thread keeps for the next time.
-pub fn with_scratch<T: Pod>(len: usize, work: impl FnOnce(&mut [T])) {
-    work(Scratch::of::<T>(len).items());
+pub fn with_scratch<T: Pod, R>(len: usize, work: impl FnOnce(&mut [T]) -> R) -> R {
+    work(Scratch::of::<T>(len).items())
 }
 
 impl Drop for Scratch {

@@ -1,18 +1,23 @@
 //! Matrix factorisations and Fourier transforms on slices.
 //!
-//! Most of the work is done by `nalgebra` and `rustfft`. Their generic code is instantiated here, behind plain
-//! functions, so that it is compiled once and not with every change to the tensor library.
+//! Each writes to memory of the caller's and works in the thread's scratch space, so a steady loop allocates
+//! nothing. The factorisations may overwrite their input.
 
 #![forbid(unsafe_code)]
 
-mod direct;
+mod eigen;
+mod elimination;
 mod fourier;
 mod matrix;
+mod reflections;
 mod singular;
-mod spectral;
+mod symmetric;
+mod vector;
 
-pub use direct::{cholesky, lu, qr, solve_lower};
+pub use eigen::eig;
+pub use elimination::{cholesky, lu, solve_lower};
 pub use fourier::Fourier;
-pub use matrix::{Failure, Matrix};
+pub use matrix::{Failure, Matrix, with_room};
+pub use reflections::qr;
 pub use singular::svd;
-pub use spectral::{eig, eigh};
+pub use symmetric::eigh;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use memmap2::MmapRaw;
 
+use super::buffer::PAGES_FROM;
 use crate::Result;
 
 const ALIGNMENT: usize = 64;
@@ -24,9 +25,18 @@ pub(super) struct Region {
     range: Range<usize>,
 }
 
+/// Which of a step's new buffers go in the arena.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Admission {
+    None,
+    /// Those that would otherwise be allocated, since only larger ones are recycled.
+    Small,
+    All,
+}
+
 thread_local! {
     static CURRENT: RefCell<Option<Arc<Arena>>> = const { RefCell::new(None) };
-    static IS_ADMITTING: Cell<bool> = const { Cell::new(false) };
+    static ADMISSION: Cell<Admission> = const { Cell::new(Admission::None) };
 }
 
 impl Arena {
@@ -70,31 +80,40 @@ pub(crate) fn serve(arena: Option<Arc<Arena>>, work: impl FnOnce()) -> Option<Ar
     CURRENT.take()
 }
 
-/// Says whether this thread's new buffers go in the current arena, until the result is dropped.
+/// Says which of this thread's new buffers go in the current arena, until the result is dropped.
 #[inline]
-pub(crate) fn admit(is_admitting: bool) -> impl Drop {
-    struct Restore(bool);
+pub(crate) fn admit(admission: Admission) -> impl Drop {
+    struct Restore(Admission);
 
     impl Drop for Restore {
         #[inline]
         fn drop(&mut self) {
-            IS_ADMITTING.set(self.0);
+            ADMISSION.set(self.0);
         }
     }
 
-    Restore(IS_ADMITTING.replace(is_admitting))
+    Restore(ADMISSION.replace(admission))
 }
 
 #[inline]
-pub(super) fn is_admitting() -> bool {
-    IS_ADMITTING.get()
+pub(super) fn admits_all() -> bool {
+    ADMISSION.get() == Admission::All
+}
+
+#[inline]
+fn admits(length: usize) -> bool {
+    match ADMISSION.get() {
+        Admission::None => false,
+        Admission::Small => length < PAGES_FROM,
+        Admission::All => true,
+    }
 }
 
 impl Region {
     /// Room in the current arena, if buffers go there now and it has any.
     #[inline]
     pub fn take(length: usize) -> Option<Region> {
-        is_admitting().then(|| CURRENT.with_borrow(|arena| arena.as_ref()?.take(length)))?
+        admits(length).then(|| CURRENT.with_borrow(|arena| arena.as_ref()?.take(length)))?
     }
 
     #[inline]

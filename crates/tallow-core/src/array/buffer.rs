@@ -24,7 +24,7 @@ pub trait SharedBytes: Send + Sync + 'static {
 const CACHE_LINE: usize = 64;
 
 /// From this size on, memory comes straight from the system and is recycled. Below it, `malloc` does both.
-const PAGES_FROM: usize = 32 << 10;
+pub(super) const PAGES_FROM: usize = 32 << 10;
 
 /// The most packed forms that one buffer keeps: enough for the slices of a merged projection.
 const MAX_PACKED_FORMS: usize = 4;
@@ -138,10 +138,10 @@ impl Buffer {
         matches!(self.storage, Storage::Shared(..))
     }
 
-    /// Whether the current step's result may live here. A plan's outputs must stay out of its arena.
+    /// Whether the current step's result may live here. A plan's output would have to be copied out of the arena.
     #[inline]
     pub fn may_be_reused(&self) -> bool {
-        !self.is_shared() && (!self.is_in_arena() || arena::is_admitting())
+        !self.is_shared() && (!self.is_in_arena() || arena::admits_all())
     }
 
     /// The bytes, unless they belong to someone else.

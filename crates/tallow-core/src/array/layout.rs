@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::per_axis::PerAxis;
 use crate::primitive::View;
-use crate::shape::{PerAxis, copied};
 
 /// Strides and the offset count elements. A stride may be zero (broadcast) or negative (reversed).
 #[derive(Debug, PartialEq)]
@@ -31,7 +31,7 @@ impl Run {
 impl Clone for Layout {
     #[inline(always)]
     fn clone(&self) -> Self {
-        let (shape, strides) = (copied(&self.shape), copied(&self.strides));
+        let (shape, strides) = (PerAxis::from_slice(&self.shape), PerAxis::from_slice(&self.strides));
         Self { shape, strides, offset: self.offset }
     }
 }
@@ -41,8 +41,8 @@ impl Layout {
     pub fn row_major(shape: &[usize]) -> Layout {
         let strides = match *shape {
             [] => PerAxis::new(),
-            [_] => copied(&[1]),
-            [_, columns] => copied(&[columns as isize, 1]),
+            [_] => PerAxis::from_slice(&[1]),
+            [_, columns] => PerAxis::from_slice(&[columns as isize, 1]),
             _ => {
                 let mut strides = PerAxis::from_elem(1, shape.len());
                 (1..shape.len())
@@ -51,7 +51,7 @@ impl Layout {
                 strides
             }
         };
-        Layout { shape: copied(shape), strides, offset: 0 }
+        Layout { shape: PerAxis::from_slice(shape), strides, offset: 0 }
     }
 
     #[inline]
@@ -134,7 +134,7 @@ impl Layout {
         for (new, (size, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
             *new = if size == 1 { 0 } else { stride };
         }
-        Layout { shape: copied(shape), strides, offset: self.offset }
+        Layout { shape: PerAxis::from_slice(shape), strides, offset: self.offset }
     }
 
     /// Undoes broadcasting: each axis that repeats its elements gets size 1.
@@ -168,9 +168,11 @@ impl Layout {
     #[inline]
     pub fn merged(&self) -> Layout {
         match self.dense_range() {
-            Some(range) if range.len() > 1 => {
-                Layout { shape: copied(&[range.len()]), strides: copied(&[1]), offset: self.offset }
-            }
+            Some(range) if range.len() > 1 => Layout {
+                shape: PerAxis::from_slice(&[range.len()]),
+                strides: PerAxis::from_slice(&[1]),
+                offset: self.offset,
+            },
             _ => self.merged_with_gaps(),
         }
     }
@@ -183,7 +185,7 @@ impl Layout {
                 _ => axes.push((size, stride)),
             }
         }
-        self.with_axes(axes.into_iter())
+        self.with_axes(axes.iter().copied())
     }
 
     /// The same elements in the same order under another shape, if strides can express that.
@@ -196,7 +198,7 @@ impl Layout {
         let merged = self.merged();
         let mut old_axes = merged.axes().rev();
         let (mut left, mut stride) = (1, 0);
-        for (&size, new_stride) in shape.iter().zip(&mut layout.strides).rev() {
+        for (&size, new_stride) in shape.iter().zip(layout.strides.iter_mut()).rev() {
             if left == 1 && size > 1 {
                 (left, stride) = old_axes.next()?;
             }

@@ -14,7 +14,7 @@ use crate::primitive::{Fused, Multi, Primitive, Unary};
 use crate::tensor::Call;
 use crate::{DType, Error, ErrorKind, Result};
 pub(crate) use chain::Chain;
-pub(crate) use cpu::{Convolutions, Link, Siblings, dense_copy, vector_binary};
+pub(crate) use cpu::{Convolutions, Link, Siblings, dense_copy, factorise, transform, vector_binary};
 pub use device::{Device, DeviceInfo, cuda_is_available, devices};
 
 /// Reports a `TALLOW_THREADS` or `TALLOW_ISA` that makes no sense. The kernels themselves ignore such a value.
@@ -30,7 +30,10 @@ pub(crate) enum Stage {
     Apply(Unary),
 }
 
-pub(crate) type Epilogue = SmallVec<[Stage; 8]>;
+/// Enough for a bias, a residual and an activation. With a limit, kernels can keep their lists on the stack.
+pub(crate) const MAX_STAGES: usize = 3;
+
+pub(crate) type Epilogue = SmallVec<[Stage; MAX_STAGES]>;
 pub(crate) type Inputs = SmallVec<[Array; 3]>;
 pub(crate) type Outputs = SmallVec<[Array; 4]>;
 

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 
 use crate::axes::axis_of;
 use crate::dim::Symbols;
 use crate::error::{bail, ensure};
+use crate::per_axis::PerAxis;
 use crate::shape::Spec;
 use crate::trace::{Traces, Tracing};
 use crate::tree::{Key, Leaf, SAME_LEAVES, Setting, Visitor, joined};
@@ -218,7 +218,7 @@ impl Signature {
 
     /// What a call needs to know of `argument`, if it has this signature and no running transform traces it.
     pub fn matches(&self, argument: &impl Tree) -> Option<Match> {
-        let found = Match { sizes: smallvec![UNSEEN; self.name_count], has_pending: false };
+        let found = Match { sizes: PerAxis::from_elem(UNSEEN, self.name_count), has_pending: false };
         let mut matcher = Matcher { expected: self.expected.iter(), fits: true, found };
         argument.walk(&mut matcher);
         (matcher.fits && matcher.expected.len() == 0).then_some(matcher.found)
@@ -229,7 +229,7 @@ const UNSEEN: usize = usize::MAX;
 
 pub(super) struct Match {
     /// The value of each named size.
-    pub sizes: SmallVec<[usize; 8]>,
+    pub sizes: PerAxis<usize>,
     pub has_pending: bool,
 }
 

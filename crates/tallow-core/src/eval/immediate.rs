@@ -6,8 +6,9 @@ use crate::array::Array;
 use crate::backend::{Inputs, Kernel, vector_binary};
 use crate::graph::kernel_span;
 use crate::ops::Term;
+use crate::per_axis::PerAxis;
 use crate::primitive::{Binary, Primitive, Rules, Source};
-use crate::shape::{PerAxis, Spec};
+use crate::shape::Spec;
 use crate::tensor::Call;
 use crate::{DType, Device, Element, Tensor, layer};
 

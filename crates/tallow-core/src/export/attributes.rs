@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::damaged;
 use crate::dim::Formula;
+use crate::per_axis::PerAxis;
 use crate::primitive::spatial::{Pooling, Role, Slide};
 use crate::primitive::{Binary, Linalg, Reduction, Scan, Unary};
-use crate::shape::{PerAxis, Shape};
+use crate::shape::Shape;
 use crate::{DType, Dim, Error, QType, Result};
 
 /// The size that each name stands for.

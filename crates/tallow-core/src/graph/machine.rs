@@ -3,7 +3,8 @@
 use tracing::span::EnteredSpan;
 
 use super::{Graph, Id, Op, Step};
-use crate::array::{Array, arena};
+use crate::array::Array;
+use crate::array::arena::{self, Admission};
 use crate::backend::{Chain, Inputs, Kernel, Outputs, Stage};
 use crate::group::link;
 use crate::primitive::{Fused, Primitive};
@@ -55,12 +56,26 @@ impl Machine {
             if self.take_view(graph, step).is_some() {
                 continue;
             }
-            let _arena = arena::admit(step.is_temporary);
+            let _arena = arena::admit(step.admission);
             if let Err(error) = self.run_step(graph, step) {
                 let error = step.origin.call.blame(error);
                 step.outputs.iter().for_each(|&id| self.write(id, Err(error.clone())));
             }
             self.inputs.clear();
+            if step.admission == Admission::Small {
+                self.move_out_of_arena(graph, step);
+            }
+        }
+    }
+
+    /// Here and not when the plan ends, so that views of a result share one copy.
+    fn move_out_of_arena(&mut self, graph: &Graph, step: &Step) {
+        let _outside = arena::admit(Admission::None);
+        for &id in step.outputs.iter().filter(|&&id| graph.escapes[id as usize]) {
+            let value = &mut self.values[id as usize];
+            if value.as_ref().is_some_and(|value| value.as_ref().is_ok_and(|x| x.buffer.is_in_arena())) {
+                *value = value.take().map(|value| value?.out_of_arena());
+            }
         }
     }
 

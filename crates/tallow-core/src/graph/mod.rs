@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::array::arena::Admission;
 use crate::backend::{Chain, Convolutions, Epilogue, Siblings, Stage};
 use crate::primitive::{Multi, Primitive};
 use crate::shape::Spec;
@@ -32,6 +33,8 @@ pub(crate) struct Graph {
     /// Each comes after the steps that make its inputs.
     pub steps: Vec<Step>,
     pub outputs: Vec<Id>,
+    /// For each value of a plan, whether its buffer may end up in an output.
+    pub escapes: Vec<bool>,
 }
 
 /// One call to a back end.
@@ -42,8 +45,7 @@ pub(crate) struct Step {
     pub outputs: Ids,
     pub device: Device,
     pub origin: Origin,
-    /// Whether the results stay inside a plan, and so belong in its arena.
-    pub is_temporary: bool,
+    pub admission: Admission,
 }
 
 #[derive(Clone, Debug)]
@@ -91,7 +93,7 @@ impl Op {
 impl Step {
     #[inline]
     pub fn new(op: Op, inputs: Ids, outputs: Ids, device: Device, origin: Origin) -> Step {
-        Step { op, inputs, outputs, device, origin, is_temporary: false }
+        Step { op, inputs, outputs, device, origin, admission: Admission::None }
     }
 
     #[inline]

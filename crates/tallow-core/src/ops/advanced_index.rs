@@ -3,9 +3,9 @@
 use super::operand::Operand;
 use crate::axes::{axes_of, inverse_order};
 use crate::error::ensure;
+use crate::per_axis::PerAxis;
 use crate::primitive::Binary;
 use crate::sealed::Sealed;
-use crate::shape::PerAxis;
 use crate::tensor::op;
 use crate::{Axes, DType, Result, Tensor};
 
@@ -33,7 +33,8 @@ impl Merged {
         }
         let axis = if axes.windows(2).all(|pair| pair[0] + 1 == pair[1]) { axes[0] } else { 0 };
         let mut order: PerAxis<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-        order.insert_from_slice(axis, &axes);
+        order.extend(axes.iter().copied());
+        order[axis..].rotate_right(axes.len());
         let permuted = x.permuted(order.clone())?;
         Ok(Merged { order, table: permuted.flatten(axis..axis + wanted), permuted, axis, positions })
     }

@@ -84,7 +84,7 @@ impl Tensor {
                 has_bias: options.mask.is_some(),
                 has_segments: options.segments.is_some(),
             };
-            Tensor::apply(Fused::Attention(attention), &inputs.iter().collect::<Vec<_>>())
+            Fused::Attention(attention).of(&inputs.iter().collect::<Vec<_>>())
         })
     }
 
@@ -103,7 +103,7 @@ impl Tensor {
             let (shape, last, dtype) = (self.sizes()?, self.axis(-1)?, self.dtype().or_f32());
             let pairs = shape.with(last, shape[last] / 2);
             let [cos, sin] = [cos, sin].map(|part| part.cast(dtype.widened()).broadcast_to(pairs.clone()));
-            Tensor::apply(Fused::Rotate { interleaved }, &[&self.cast(dtype), &cos, &sin])
+            Fused::Rotate { interleaved }.of(&[&self.cast(dtype), &cos, &sin])
         })
     }
 }

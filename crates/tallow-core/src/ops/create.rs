@@ -7,9 +7,10 @@ use super::operand::{Number, Term};
 use crate::array::{Array, Buffer, SharedBytes};
 use crate::element::Flattened;
 use crate::error::ensure;
+use crate::per_axis::PerAxis;
 use crate::primitive::Source;
 use crate::sealed::Sealed;
-use crate::shape::{PerAxis, shape_of};
+use crate::shape::shape_of;
 use crate::tensor::op;
 use crate::{DType, Device, Dim, Element, IntoShape, Nested, Result, Tensor};
 

@@ -85,7 +85,7 @@ impl Tensor {
 
     fn shifted(&self, axes: &impl Axes, direction: i32) -> Result<Tensor> {
         let roll = |x: Tensor, axis| x.roll(x.dim(axis) / 2 * direction, axis);
-        Ok(axes_of(axes, self.sizes()?.len())?.into_iter().fold(self.clone(), roll))
+        Ok(axes_of(axes, self.sizes()?.len())?.iter().copied().fold(self.clone(), roll))
     }
 
     /// The `f32` frequency of each element of the [`fft`](Tensor::fft) of `length` samples `spacing` apart.

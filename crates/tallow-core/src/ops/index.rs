@@ -5,9 +5,10 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToIncl
 use super::operand::Operand;
 use crate::axes::axes_of;
 use crate::error::{bail, ensure};
+use crate::per_axis::PerAxis;
 use crate::primitive::{SliceUpdate, View};
 use crate::sealed::Sealed;
-use crate::shape::{PerAxis, Shape};
+use crate::shape::Shape;
 use crate::tensor::op;
 use crate::{Axes, Axis, Dim, Result, Tensor};
 

@@ -28,7 +28,7 @@ impl Tensor {
 
     fn fused_along(&self, axis: usize, fused: Fused) -> Result<Tensor> {
         let rows = self.cast(self.dtype().or_f32()).transpose(axis, -1);
-        Ok(Tensor::apply(fused, &[&rows])?.transpose(axis, -1))
+        Ok(fused.of(&[&rows])?.transpose(axis, -1))
     }
 
     /// `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis, which `weight` and `bias`
@@ -37,7 +37,7 @@ impl Tensor {
     pub fn layer_norm(&self, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Tensor {
         op("layer_norm", || {
             let x = self.cast(self.dtype().or_f32());
-            Tensor::apply(Fused::LayerNorm { eps }, &[&x, &x.per_feature(weight, 1), &x.per_feature(bias, 0)])
+            Fused::LayerNorm { eps }.of(&[&x, &x.per_feature(weight, 1), &x.per_feature(bias, 0)])
         })
     }
 
@@ -47,7 +47,7 @@ impl Tensor {
     pub fn rms_norm(&self, weight: Option<&Tensor>, eps: f64) -> Tensor {
         op("rms_norm", || {
             let x = self.cast(self.dtype().or_f32());
-            Tensor::apply(Fused::RmsNorm { eps }, &[&x, &x.per_feature(weight, 1)])
+            Fused::RmsNorm { eps }.of(&[&x, &x.per_feature(weight, 1)])
         })
     }
 

@@ -23,7 +23,7 @@ impl Tensor {
     /// How many elements a reduction over `axes` folds into each result.
     fn count_over(&self, axes: &impl Axes) -> Result<Dim> {
         let shape = self.sizes()?;
-        Ok(axes_of(axes, shape.len())?.into_iter().map(|axis| shape[axis]).product())
+        Ok(axes_of(axes, shape.len())?.iter().map(|&axis| shape[axis]).product())
     }
 
     fn reduce_some(&self, reduction: Reduction, axes: &impl Axes) -> Result<Tensor> {

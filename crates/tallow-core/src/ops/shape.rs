@@ -2,9 +2,10 @@
 
 use crate::axes::{axes_of, axis_of};
 use crate::error::{bail, ensure};
+use crate::per_axis::PerAxis;
 use crate::primitive::{Concat, View};
 use crate::sealed::Sealed;
-use crate::shape::{PerAxis, Shape, shape_of};
+use crate::shape::{Shape, shape_of};
 use crate::tensor::op;
 use crate::{Axes, Axis, Dim, IntoShape, Result, Tensor};
 

@@ -1,6 +1,6 @@
 //! Scaled dot-product attention, a fused primitive.
 
-use super::fused::row_max;
+use super::fused::{Fused, row_max};
 use crate::array::Array;
 use crate::error::ensure;
 use crate::shape::Spec;
@@ -67,6 +67,15 @@ impl Attention {
 
     pub fn unsound_boundaries(length: usize) -> Error {
         Error::new(ErrorKind::Index, format!("segment boundaries must ascend from 0 to {length}"))
+    }
+
+    /// `result`, or the error for unsound boundaries. Only the kernel checks them, so it is given some zeros.
+    pub(super) fn with_checked_segments(self, result: Tensor, inputs: &[&Tensor]) -> Result<Tensor> {
+        let Some(segments) = self.segments(inputs) else { return Ok(result) };
+        let zeros = Tensor::zeros([Dim::ONE, Dim::ONE, result.dim(-2), Dim::ONE], DType::F32);
+        let check = Fused::Attention(Attention { has_bias: false, ..self });
+        let zero = Tensor::apply(check, &[&zeros, &zeros, &zeros, segments])?.sum(..).cast(result.dtype());
+        Ok(result - zero)
     }
 
     pub(super) fn decompose(&self, inputs: &[Tensor]) -> Tensor {

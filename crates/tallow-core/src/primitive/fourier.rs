@@ -1,16 +1,9 @@
 //! The discrete Fourier transform.
 
-use tallow_kernels::pool;
-use tallow_numerics::Fourier;
-
 use super::{Batch, MultiRules, Tangents, Transposition};
-use crate::array::Array;
-use crate::backend::dense_copy;
+use crate::backend::transform;
 use crate::shape::Spec;
-use crate::{Result, Tensor, c64};
-
-/// About how many elements one thread transforms at a time.
-const TASK_ELEMENTS: usize = 8 << 10;
+use crate::{Result, Tensor};
 
 /// The transform of each row of a complex tensor. Neither direction divides by the length, so each is the
 /// other's transpose.
@@ -35,15 +28,7 @@ impl MultiRules for Fft {
     }
 
     fn define(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (x, length) = (dense_copy(inputs[0].array()?)?, inputs[0].dim(-1).size()?);
-        let result = Array::build(x.dtype, x.shape(), |out: &mut [c64]| {
-            let (plan, rows) = (Fourier::new(length, self.inverse), x.as_dense().unwrap_or_default());
-            pool::for_each_chunk(out, TASK_ELEMENTS.next_multiple_of(length), |start, out| {
-                out.copy_from_slice(&rows[start..][..out.len()]);
-                plan.apply(out);
-            });
-        })?;
-        Ok(vec![Tensor::computed(result, inputs[0].device())])
+        Ok(vec![Tensor::computed(transform(*self, inputs[0].array()?)?, inputs[0].device())])
     }
 
     fn jvp(&self, at: &Tangents) -> Result<Vec<Option<Tensor>>> {

@@ -4,6 +4,7 @@
 use super::{Attention, Backward, Batch, Pullback, Reduction, Rules, Tangents};
 use crate::error::ensure;
 use crate::shape::{Spec, same_sizes};
+use crate::trace::Traces;
 use crate::transform::flat;
 use crate::{Result, Tensor, keep};
 
@@ -28,6 +29,20 @@ pub(crate) enum Fused {
 }
 
 impl Fused {
+    /// Applies it. With no kernel, a function that is being recorded gets the decomposition, which its replays
+    /// would otherwise have to build.
+    pub fn of(self, inputs: &[&Tensor]) -> Result<Tensor> {
+        let fused = Tensor::apply(self, inputs)?;
+        if fused.device().backend().has_kernel(&self, fused.dtype()) || Traces::recording().is_empty() {
+            return Ok(fused);
+        }
+        let result = self.decompose(&inputs.iter().copied().cloned().collect::<Vec<_>>());
+        match self {
+            Self::Attention(attention) => attention.with_checked_segments(result, inputs),
+            _ => Ok(result),
+        }
+    }
+
     /// The same function in plain primitives. Half types are computed in `f32`.
     pub fn decompose(&self, inputs: &[Tensor]) -> Tensor {
         let dtype = inputs[0].dtype();

@@ -1,12 +1,14 @@
 //! Factorisations and the triangular solve, of batches of float matrices. They compute in `f64` on the host.
 
-use tallow_numerics::{self as numerics, Failure, Matrix};
+use smallvec::{SmallVec, smallvec};
 
 use super::rules::not_linear;
 use super::{Batch, MultiRules, Tangents, Transposition};
+use crate::backend::factorise;
 use crate::error::{bail, ensure};
+use crate::per_axis::PerAxis;
 use crate::shape::Spec;
-use crate::{DType, Dim, Result, Tensor, Triangle, c64, keep};
+use crate::{DType, Dim, Result, Tensor, Triangle, keep};
 
 /// The outputs are those of the functions of the same names in `tallow_numerics`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,17 +24,22 @@ pub(crate) enum Linalg {
 }
 
 impl Linalg {
-    fn run(self, a: Matrix, b: Matrix) -> Result<Vec<Vec<f64>>, Failure> {
-        Ok(match self {
-            Self::Lu => numerics::lu(a).into(),
-            _ if a.values.is_empty() => Vec::new(),
-            Self::Cholesky => vec![numerics::cholesky(a)?],
-            Self::Qr => numerics::qr(a).into(),
-            Self::Eigh => numerics::eigh(a)?.into(),
-            Self::Eig => numerics::eig(a)?.into(),
-            Self::Svd => numerics::svd(a)?.into(),
-            Self::SolveLower => vec![numerics::solve_lower(a, b)?],
-        })
+    /// The sizes and the dtype of each output for one matrix of `m` rows and `n` columns. `k` is the lesser of
+    /// those, and `width` and `dtype` are the last input's.
+    pub fn outputs<S: Copy>(
+        self,
+        [m, n, k, width]: [S; 4],
+        dtype: DType,
+    ) -> SmallVec<[(PerAxis<S>, DType); 3]> {
+        let of = |sizes: &[S], dtype| (PerAxis::from_slice(sizes), dtype);
+        match self {
+            Self::Cholesky | Self::SolveLower => smallvec![of(&[m, width], dtype)],
+            Self::Qr => smallvec![of(&[m, k], dtype), of(&[k, n], dtype)],
+            Self::Lu => smallvec![of(&[m, n], dtype), of(&[m], DType::I64), of(&[k], DType::I64)],
+            Self::Eigh => smallvec![of(&[n], dtype), of(&[m, n], dtype)],
+            Self::Eig => smallvec![of(&[n], DType::C64), of(&[n, n], DType::C64)],
+            Self::Svd => smallvec![of(&[m, k], dtype), of(&[k], dtype), of(&[k, n], dtype)],
+        }
     }
 }
 
@@ -57,38 +64,16 @@ impl MultiRules for Linalg {
         };
         let fits = matches!(self, Self::Qr | Self::Lu | Self::Svd) || m.equals(n)?;
         ensure!(fits, Shape, "expected a square matrix, but the shape is {shape}");
-        let spec = |sizes: &[Dim], dtype| Spec { shape: [batch, sizes].concat()[..].into(), dtype };
-        let k = m.min(n);
-        Ok(match self {
-            Self::Cholesky => vec![inputs[0].clone()],
-            Self::Qr => vec![spec(&[m, k], dtype), spec(&[k, n], dtype)],
-            Self::Lu => vec![inputs[0].clone(), spec(&[m], DType::I64), spec(&[k], DType::I64)],
-            Self::Eigh => vec![spec(&[n], dtype), inputs[0].clone()],
-            Self::Eig => vec![spec(&[n], DType::C64), spec(&[n, n], DType::C64)],
-            Self::Svd => vec![spec(&[m, k], dtype), spec(&[k], dtype), spec(&[k, n], dtype)],
-            Self::SolveLower => vec![inputs[1].clone()],
-        })
+        let last = inputs[inputs.len() - 1];
+        let outputs = self.outputs([m, n, m.min(n), last.shape.last().copied().unwrap_or(n)], last.dtype);
+        let spec =
+            |(sizes, dtype): (PerAxis<Dim>, _)| Spec { shape: [batch, &sizes].concat()[..].into(), dtype };
+        Ok(outputs.into_iter().map(spec).collect())
     }
 
     fn define(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let specs = self.infer(&inputs.iter().map(Tensor::spec).collect::<Result<Vec<_>>>()?)?;
-        let batches = inputs.iter().map(Matrices::read).collect::<Result<Vec<_>>>()?;
-        let (a, b, mut outputs) = (&batches[0], &batches[batches.len() - 1], vec![Vec::new(); specs.len()]);
-        for index in 0..a.count {
-            match self.run(a.get(index), b.get(index)) {
-                Ok(results) => outputs.iter_mut().zip(results).for_each(|(all, result)| all.extend(result)),
-                Err(failure) if a.count == 1 => bail!(InvalidInput, "the matrix {failure}"),
-                Err(failure) => bail!(InvalidInput, "matrix {index} of the batch {failure}"),
-            }
-        }
-        let tensor = |(values, Spec { shape, dtype }): (Vec<f64>, Spec)| match dtype {
-            DType::C64 => Tensor::from_vec(
-                values.chunks(2).map(|z| c64::new(z[0] as f32, z[1] as f32)).collect(),
-                shape,
-            ),
-            _ => Tensor::from_vec(values, shape).cast(dtype),
-        };
-        Ok(outputs.into_iter().zip(specs).map(tensor).collect())
+        let outputs = factorise(*self, &inputs.iter().map(Tensor::array).collect::<Result<Vec<_>>>()?)?;
+        Ok(outputs.into_iter().map(|output| Tensor::computed(output, inputs[0].device())).collect())
     }
 
     fn jvp(&self, at: &Tangents) -> Result<Vec<Option<Tensor>>> {
@@ -128,28 +113,6 @@ impl MultiRules for Linalg {
 
     fn batch(&self, batch: &Batch) -> Result<Vec<Tensor>> {
         batch.through_several(*self)
-    }
-}
-
-/// The elements of a batch of matrices.
-struct Matrices {
-    count: usize,
-    rows: usize,
-    columns: usize,
-    values: Vec<f64>,
-}
-
-impl Matrices {
-    fn read(x: &Tensor) -> Result<Matrices> {
-        let (rows, columns) = (x.dim(-2).size()?, x.dim(-1).size()?);
-        // Without rows no output has elements, however large the batch.
-        let count = if rows == 0 { 0 } else { x.shape()?[..x.rank() - 2].iter().product() };
-        Ok(Matrices { count, rows, columns, values: x.to_vec()? })
-    }
-
-    fn get(&self, index: usize) -> Matrix<'_> {
-        let (rows, columns) = (self.rows, self.columns);
-        Matrix { rows, columns, values: &self.values[index * rows * columns..][..rows * columns] }
     }
 }
 

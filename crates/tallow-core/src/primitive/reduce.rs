@@ -2,8 +2,9 @@
 
 use super::rules::not_linear;
 use super::{Batch, Binary, Rules, Tangents, Transposition};
+use crate::per_axis::PerAxis;
 use crate::scalar::Scalar;
-use crate::shape::{PerAxis, Spec};
+use crate::shape::Spec;
 use crate::transform::flat;
 use crate::{DType, Dim, Result, Tensor, keep};
 

@@ -3,7 +3,8 @@
 use super::{Batch, Rules, SliceUpdate, Tangents, Transposition};
 use crate::axes::inverse_order;
 use crate::error::ensure;
-use crate::shape::{PerAxis, Shape, Spec};
+use crate::per_axis::PerAxis;
+use crate::shape::{Shape, Spec};
 use crate::{Dim, Result, Tensor, keep};
 
 #[derive(Clone, Debug, PartialEq)]

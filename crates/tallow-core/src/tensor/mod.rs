@@ -60,7 +60,7 @@ impl Tensor {
 
     /// The size of each axis.
     pub fn shape(&self) -> Result<Vec<usize>> {
-        Ok(self.spec()?.shape.sizes()?.into_vec())
+        Ok(self.spec()?.shape.sizes()?.to_vec())
     }
 
     /// The number of axes; 0 for a tensor that carries an error.

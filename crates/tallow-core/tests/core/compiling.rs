@@ -229,6 +229,16 @@ fn training_a_cnn_or_a_transformer_allocates_only_the_result() {
 }
 
 #[test]
+fn long_lists_of_axes_parts_operands_and_stages_allocate_nothing() {
+    assert_only_the_result_is_allocated([&[2; 10]], |[x]| (x.transpose(0, 7) * x).softmax(3).max(..));
+    assert_only_the_result_is_allocated([&[9, 20]], |[x]| Tensor::stack(&[x; 30], 1).sin().mean(..));
+    assert_only_the_result_is_allocated([&[40, 20]], |[x]| {
+        (0..40).fold(x.get(0, 0), |sum, row| sum * x.get(0, row)).sum(..)
+    });
+    assert_only_the_result_is_allocated([&[9, 9]], |[x]| (0..9).fold(x.matmul(x), |sum, _| sum + x).max(..));
+}
+
+#[test]
 fn an_argument_that_is_still_held_is_never_overwritten() {
     let (function, held) = (compile(|x: Tensor| (x * 2 + 1).softmax(-1)), counting(&[4, 40]));
     let results = [(); 2].map(|()| function.call(held.clone()).unwrap());

@@ -1,7 +1,7 @@
 //! Copying strided arrays into dense ones.
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
+use tallow_kernels::with_scratch;
 
 use super::split;
 use crate::array::{Array, Layout};
@@ -72,45 +72,47 @@ fn copy_transposed<T: Pod + Send + Sync>(data: &[T], layout: &Layout, out: &mut 
     });
 }
 
-pub(super) fn concat(inputs: &[Array], axis: usize, shape: &[usize]) -> Result<Array> {
-    /// An input's share of each row of the result, where a row is everything from `axis` on.
-    struct Part<'a> {
-        array: &'a Array,
-        layout: Layout,
-        start: usize,
-        width: usize,
-    }
-
-    let (mut parts, mut row_width) = (SmallVec::<[_; 4]>::new(), 0);
-    for array in inputs.iter().filter(|array| array.count() > 0) {
-        let width = array.shape()[axis..].iter().product();
-        parts.push(Part { array, layout: array.layout.merged(), start: row_width, width });
-        row_width += width;
-    }
-    with_word!(inputs[0].dtype, T => Array::build(inputs[0].dtype, shape, |out: &mut [T]| {
-        if row_width < BAND * parts.len() {
-            // Finding a part costs more than copying so few elements, so each fills its columns of many rows.
-            return split(out, row_width, row_width, |first_row, out| {
-                let rows = first_row..first_row + out.len() / row_width;
-                for Part { array, layout, start, width } in &parts {
-                    let (data, mut row, mut column) = (array.data(), *start, 0);
-                    layout.for_each_run(rows.start * width..rows.end * width, |_, run| {
-                        for offset in run.offsets() {
-                            out[row + column] = data[offset];
-                            (row, column) = if column + 1 < *width { (row, column + 1) } else { (row + row_width, 0) };
-                        }
-                    });
-                }
-            });
+/// Each input has a share of each row of the result, where a row is everything from `axis` on.
+pub(super) fn concat(inputs: &mut [Array], axis: usize, shape: &[usize]) -> Result<Array> {
+    with_scratch(inputs.len() + 1, |starts: &mut [usize]| {
+        starts[0] = 0;
+        for (index, input) in inputs.iter_mut().enumerate() {
+            starts[index + 1] = starts[index] + input.shape()[axis..].iter().product::<usize>();
+            input.layout = input.layout.merged();
         }
-        split(out, 1, 1, |mut position, mut out| {
-            while !out.is_empty() {
-                let (row, column) = (position / row_width, position % row_width);
-                let part = &parts[parts.partition_point(|part| part.start <= column) - 1];
-                let (piece, rest) = out.split_at_mut(out.len().min(part.start + part.width - column));
-                copy_from(part.array.data(), &part.layout, row * part.width + column - part.start, piece);
-                (position, out) = (position + piece.len(), rest);
+        let dtype = inputs[0].dtype;
+        with_word!(dtype, T => Array::build(dtype, shape, |out: &mut [T]| join_rows(inputs, starts, out)))
+    })
+}
+
+/// `starts` has the first column of each part, and then the width of a row.
+fn join_rows<T: Pod + Send + Sync>(parts: &[Array], starts: &[usize], out: &mut [T]) {
+    let (row_width, columns) =
+        (starts[parts.len()], |part: usize| (starts[part], starts[part + 1] - starts[part]));
+    if row_width < BAND * parts.len() {
+        // Finding a part costs more than copying so few elements, so each fills its columns of many rows.
+        return split(out, row_width, row_width, |first_row, out| {
+            let rows = first_row..first_row + out.len() / row_width;
+            for (index, part) in parts.iter().enumerate() {
+                let (data, (mut row, width), mut column) = (part.data(), columns(index), 0);
+                part.layout.for_each_run(rows.start * width..rows.end * width, |_, run| {
+                    for offset in run.offsets() {
+                        out[row + column] = data[offset];
+                        (row, column) =
+                            if column + 1 < width { (row, column + 1) } else { (row + row_width, 0) };
+                    }
+                });
             }
         });
-    }))
+    }
+    split(out, 1, 1, |mut position, mut out| {
+        while !out.is_empty() {
+            let (row, column) = (position / row_width, position % row_width);
+            let index = starts.partition_point(|&start| start <= column) - 1;
+            let (part, (start, width)) = (&parts[index], columns(index));
+            let (piece, rest) = out.split_at_mut(out.len().min(start + width - column));
+            copy_from(part.data(), &part.layout, row * width + column - start, piece);
+            (position, out) = (position + piece.len(), rest);
+        }
+    });
 }

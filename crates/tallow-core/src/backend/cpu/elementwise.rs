@@ -7,8 +7,8 @@ use super::lanes::{BLOCK, Lane, Reader, store, with_lane};
 use super::split;
 use crate::array::{Array, Layout};
 use crate::backend::Inputs;
+use crate::per_axis::PerAxis;
 use crate::primitive::{Binary, Unary};
-use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 pub(super) fn vector_unary(function: Unary) -> Option<map::Unary> {

@@ -11,8 +11,8 @@ use super::matmul::elements;
 use super::rotate::rotate;
 use crate::array::{Array, Layout};
 use crate::backend::{Inputs, Outputs};
+use crate::per_axis::PerAxis;
 use crate::primitive::{Attention, Backward, Fused};
-use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
@@ -34,12 +34,13 @@ pub(super) fn run(fused: &Fused, inputs: &mut Inputs) -> Result<Array> {
 
 /// The backward pass by a kernel of its own, where there is one.
 pub(super) fn backward(backward: &Backward, inputs: &mut Inputs) -> Option<Result<Outputs>> {
-    let has_kernel = inputs[0].dtype.widened() == DType::F32 && !matches!(backward.of, Fused::Rotate { .. });
-    if !has_kernel || inputs.iter().any(|input| input.count() == 0) {
+    if inputs[0].dtype.widened() != DType::F32 || matches!(backward.of, Fused::Rotate { .. }) {
         return None;
     }
     let (cotangent, output) = (inputs.pop()?, inputs.pop()?);
+    let zeros = |input: &Array| Array::uniform(&[0; 8], DType::F32, input.shape());
     let all = match backward.of {
+        _ if cotangent.count() == 0 => inputs.iter().take(4).map(zeros).collect(),
         Fused::Attention(options) => attend_backward(&options, inputs, cotangent, backward.wants(3)),
         fused => rows_backward(fused, inputs, output, cotangent),
     };

@@ -7,7 +7,7 @@ use tallow_kernels::pool;
 use super::elementwise::{cast, vector_unary};
 use super::{dense_copy, split};
 use crate::array::{Array, Layout};
-use crate::backend::{Inputs, Stage};
+use crate::backend::{Inputs, MAX_STAGES, Stage};
 use crate::{DType, Result};
 
 /// From this many rows on, the kernel would pack the right side anyway, so a weight's packed form is free.
@@ -45,7 +45,7 @@ pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -
     }
     let product = match dtype {
         DType::F64 => dense_products(a, b, shape, DType::F64, gemm::gemm_f64)?,
-        _ if dtype.is_float() => float_products(&a, &b, &prepare(epilogue, inputs)?, shape)?,
+        _ if dtype.is_float() => float_products(&a, &b, &prepare(epilogue, || inputs.remove(0))?, shape)?,
         _ => dense_products(a, b, shape, DType::I64, integer_product)?,
     };
     cast(product, dtype)
@@ -60,7 +60,13 @@ fn stacked_rows(a: Array) -> Result<Array> {
     }
 }
 
-pub(super) fn prepare(epilogue: &[Stage], addends: &mut Inputs) -> Result<SmallVec<[Prepared; 3]>> {
+/// An item for each stage of an epilogue, and for a convolution's own bias.
+pub(super) type PerStage<T> = SmallVec<[T; MAX_STAGES + 1]>;
+
+pub(super) fn prepare(
+    epilogue: &[Stage],
+    mut next_addend: impl FnMut() -> Array,
+) -> Result<PerStage<Prepared>> {
     let mut prepared = SmallVec::new();
     for stage in epilogue {
         prepared.push(match *stage {
@@ -68,7 +74,7 @@ pub(super) fn prepare(epilogue: &[Stage], addends: &mut Inputs) -> Result<SmallV
                 Prepared::Activation(vector_unary(function).expect("only these are fused"))
             }
             Stage::Add => {
-                let addend = addends.remove(0);
+                let addend = next_addend();
                 let last = addend.layout.rank() - 1;
                 if addend.layout.select(0..last).is_uniform() {
                     Prepared::Bias(dense_copy(addend.viewed(|layout| layout.select([last])))?)
@@ -116,7 +122,7 @@ fn float_products(a: &Array, b: &Array, stages: &[Prepared], shape: &[usize]) ->
     let [a_batch, b_batch] = [a, b].map(|x| x.layout.select(0..x.layout.rank() - 2));
     let product = |index: usize, out: &mut [f32]| {
         let epilogue = stages.iter().map(|stage| stage.whole().part(index * m * n..(index + 1) * m * n));
-        let epilogue: SmallVec<[_; 4]> = epilogue.collect();
+        let epilogue: PerStage<_> = epilogue.collect();
         let a = Matrix { offset: a_batch.offset_at(index), ..first_a };
         let b = Matrix { offset: b_batch.offset_at(index), ..first_b };
         match Deep::new(a, b) {

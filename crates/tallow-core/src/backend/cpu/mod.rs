@@ -7,6 +7,7 @@ mod fused;
 mod gather;
 mod lanes;
 mod matmul;
+mod numerics;
 mod quantized;
 mod random;
 mod reduce;
@@ -16,6 +17,7 @@ mod scatter;
 mod sort;
 mod spatial;
 
+use smallvec::smallvec;
 use tallow_kernels::pool;
 
 use super::reference::Reference;
@@ -27,6 +29,7 @@ use crate::{DType, Result};
 pub(crate) use chain::{Chain, Link};
 pub(crate) use copy::dense_copy;
 pub(crate) use elementwise::vector_binary;
+pub(crate) use numerics::{factorise, transform};
 pub(crate) use quantized::Siblings;
 pub(crate) use spatial::Convolutions;
 
@@ -71,6 +74,8 @@ impl Backend for Cpu {
     fn run_several(&self, primitive: &Multi, inputs: &mut Inputs) -> Option<Result<Outputs>> {
         match primitive {
             Multi::Backward(backward) => fused::backward(backward, inputs),
+            Multi::Fft(fft) => Some(transform(*fft, inputs.remove(0)).map(|result| smallvec![result])),
+            Multi::Linalg(linalg) => Some(factorise(*linalg, inputs)),
             _ => None,
         }
     }

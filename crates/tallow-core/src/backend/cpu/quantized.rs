@@ -7,7 +7,7 @@ use tallow_kernels::qgemm::{self, Blocks, PackedBlocks, Target};
 use tallow_kernels::{convert, gemm, quant};
 
 use super::elementwise::cast;
-use super::matmul::{Prepared, matmul, prepare};
+use super::matmul::{PerStage, Prepared, matmul, prepare};
 use super::{dense_copy, split};
 use crate::array::Array;
 use crate::backend::{Epilogue, Inputs, Kernel, Stage};
@@ -118,13 +118,13 @@ struct Projection {
     qtype: QType,
     weights: Array,
     depth: usize,
-    stages: SmallVec<[Prepared; 3]>,
+    stages: PerStage<Prepared>,
 }
 
 impl Projection {
     fn take(qtype: QType, x: &Array, epilogue: &[Stage], inputs: &mut Inputs) -> Result<Projection> {
         let (weights, depth) = (dense_copy(inputs.remove(0))?, x.shape()[x.layout.rank() - 1]);
-        Ok(Projection { qtype, weights, depth, stages: prepare(epilogue, inputs)? })
+        Ok(Projection { qtype, weights, depth, stages: prepare(epilogue, || inputs.remove(0))? })
     }
 
     fn blocks(&self) -> Blocks<'_> {
@@ -136,7 +136,7 @@ impl Projection {
         self.weights.buffer.packed_blocks(self.weights.layout.offset, self.blocks())
     }
 
-    fn epilogue(&self) -> Few<gemm::Epilogue<'_>> {
+    fn epilogue(&self) -> PerStage<gemm::Epilogue<'_>> {
         self.stages.iter().map(Prepared::whole).collect()
     }
 }

@@ -9,8 +9,8 @@ use super::elementwise::{Arithmetic, cast};
 use super::lanes::{BLOCK, Lane, Reader, with_lane};
 use super::{TASK_ELEMENTS, split};
 use crate::array::{Array, Layout};
+use crate::per_axis::PerAxis;
 use crate::primitive::{Binary, Reduce, Reduction};
-use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 /// Rows shorter than this aren't worth a vector kernel call each.
@@ -66,7 +66,7 @@ pub(super) fn reduce_blocks<L: Fold, B: Blocks<L>>(
     }
     let kept: PerAxis<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
     let folded: PerAxis<usize> =
-        layout.memory_order().into_iter().filter(|axis| axes.contains(axis)).collect();
+        layout.memory_order().iter().copied().filter(|axis| axes.contains(axis)).collect();
     let (mut partial, mut parts_axis) = fold(reduction.operator(), layout, &kept, &folded, source)?;
     while partial.shape()[parts_axis] > 1 {
         let (kept, folded) = ([1 - parts_axis], [parts_axis]);

@@ -7,8 +7,8 @@ use super::context::Context;
 use super::lower::Lowering;
 use super::{Stop, names};
 use crate::backend::{Backend, Inputs, Kernel, Link, Outputs};
+use crate::per_axis::PerAxis;
 use crate::primitive::Primitive;
-use crate::shape::PerAxis;
 use crate::tensor::Call;
 use crate::{DType, Device, Result};
 

@@ -8,8 +8,10 @@ use tallow_gpu::{Memory, Source};
 use super::checks::{Ledger, Verdict};
 use super::context::{Context, described};
 use super::{Stop, names};
+use crate::array::arena::{self, Admission};
 use crate::array::{Array, Buffer, Handle, Layout};
 use crate::backend::dense_copy;
+use crate::per_axis::PerAxis;
 use crate::{DType, Device, Result};
 
 /// A buffer's bytes on a GPU.
@@ -46,7 +48,8 @@ fn described_by(source: Source, layout: &Layout, dtype: DType) -> tallow_gpu::Ar
 
 fn parts_of(array: tallow_gpu::Array) -> (Arc<Memory>, Layout) {
     let Source::Memory(memory) = array.source else { unreachable!("results are in memory") };
-    (memory, Layout { shape: array.shape.into(), strides: array.strides.into(), offset: array.offset })
+    let (shape, strides) = (PerAxis::from_slice(&array.shape), PerAxis::from_slice(&array.strides));
+    (memory, Layout { shape, strides, offset: array.offset })
 }
 
 impl Resident {
@@ -84,7 +87,7 @@ pub(super) fn for_cpu(x: Array) -> Result<Array> {
     resident.ledger.outcome(&resident.verdict)?;
     let buffer = x.buffer.twin(Device::Cpu, || {
         // It outlives the plan that is running.
-        let _arena = crate::array::arena::admit(false);
+        let _arena = arena::admit(Admission::None);
         resident.read(&resident.memory, 0..resident.memory.len()).inspect(|buffer| buffer.mark_as_weight())
     })?;
     Ok(Array { buffer, ..x })

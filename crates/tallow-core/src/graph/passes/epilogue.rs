@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::backend::Stage;
+use crate::backend::{MAX_STAGES, Stage};
 use crate::graph::{Graph, Op, Step};
 use crate::primitive::spatial::{Role, Spatial};
 use crate::primitive::{Binary, Primitive, Quantized};
@@ -55,7 +55,11 @@ fn absorb(step: &mut Step, position: usize, product: &mut Step, stage: Stage) {
     if step.device != product.device {
         return;
     }
-    let Some((primitive, stages)) = product.op.with_epilogue() else { return };
+    let Some((primitive, stages)) =
+        product.op.with_epilogue().filter(|(_, stages)| stages.len() < MAX_STAGES)
+    else {
+        return;
+    };
     step.op = Op::Product(Box::new((primitive.clone(), stages.iter().copied().chain([stage]).collect())));
     step.inputs.remove(position);
     step.inputs.insert_from_slice(0, &product.inputs);

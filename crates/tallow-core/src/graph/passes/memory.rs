@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::Result;
+use crate::array::arena::Admission;
 use crate::graph::{Graph, Id, Ids, Op, Step};
 use crate::primitive::{Primitive, Source};
 use crate::shape::Spec;
@@ -15,16 +16,19 @@ fn viewed(step: &Step) -> Option<Id> {
     matches!(step.primitive()?, Primitive::View(_) | Primitive::Identity(_)).then(|| step.inputs[0])
 }
 
-/// Marks the steps whose buffers can't end up in an output.
+/// Admits to the arena all the buffers of a step whose results stay inside the plan. Of the others it admits the
+/// small ones, which takes in their kernels' own copies at the cost of copying a small result out.
 pub(super) fn mark_temporaries(graph: &mut Graph) {
     let mut escapes = vec![false; graph.specs.len()];
     graph.outputs.iter().for_each(|&id| escapes[id as usize] = true);
     for step in graph.steps.iter_mut().rev() {
-        step.is_temporary = !step.outputs.iter().any(|&id| escapes[id as usize]);
-        if let Some(source) = viewed(step).filter(|_| !step.is_temporary) {
+        let is_temporary = !step.outputs.iter().any(|&id| escapes[id as usize]);
+        step.admission = if is_temporary { Admission::All } else { Admission::Small };
+        if let Some(source) = viewed(step).filter(|_| !is_temporary) {
             escapes[source as usize] = true;
         }
     }
+    graph.escapes = escapes;
 }
 
 /// Tells `visit`, for each step, which values get buffers in it and which give theirs up after it.
@@ -126,12 +130,12 @@ mod tests {
     }
 
     #[test]
-    fn outputs_and_what_they_view_stay_out_of_the_arena() {
+    fn large_outputs_and_what_they_view_stay_out_of_the_arena() {
         let mut graph = traced(&[&[2, 2]], |x| x[0].exp().sin().t());
         mark_temporaries(&mut graph);
         assert_eq!(
-            graph.steps.iter().map(|step| step.is_temporary).collect::<Vec<_>>(),
-            [true, false, false]
+            graph.steps.iter().map(|step| step.admission).collect::<Vec<_>>(),
+            [Admission::All, Admission::Small, Admission::Small]
         );
     }
 }

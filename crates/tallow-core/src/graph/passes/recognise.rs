@@ -4,6 +4,7 @@ use smallvec::smallvec;
 
 use super::rewriter::{Rewriter, rewrite};
 use crate::graph::{Graph, Id, Step};
+use crate::per_axis::PerAxis;
 use crate::primitive::{Attention, Binary, Fused, Primitive, Reduction, Unary, View};
 use crate::scalar::Scalar;
 use crate::shape::Shape;
@@ -161,7 +162,7 @@ fn attention(rewriter: &mut Rewriter, step: &Step, weights: Id, v: Id) -> Option
             std::iter::repeat_n(Dim::ONE, 4 - rank).chain(rewriter.spec(id).shape.iter().copied()).collect();
         inputs.push(if rank == 4 { id } else { rewriter.emit(step, View::Reshape(shape), &[id])? });
     }
-    inputs[1] = rewriter.emit(step, View::Permute(smallvec![0, 1, 3, 2]), &inputs[1..2])?;
+    inputs[1] = rewriter.emit(step, View::Permute(PerAxis::from_slice(&[0, 1, 3, 2])), &inputs[1..2])?;
     let options = Attention { scale, causal: false, has_bias: bias.is_some(), has_segments: false };
     let (mixed, shape) = (
         rewriter.emit(step, Fused::Attention(options), &inputs)?,

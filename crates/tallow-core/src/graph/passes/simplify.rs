@@ -60,7 +60,7 @@ fn merged_view(rewriter: &mut Rewriter, step: &Step, outer: &View, x: Id) -> Opt
         }
         (View::Reshape(_), View::Reshape(_)) | (View::Broadcast(_), View::Broadcast(_)) => outer.clone(),
         (View::Permute(first), View::Permute(second)) => {
-            let order: crate::shape::PerAxis<_> = second.iter().map(|&axis| first[axis]).collect();
+            let order: crate::per_axis::PerAxis<_> = second.iter().map(|&axis| first[axis]).collect();
             if order.is_sorted() {
                 return Some(source);
             }

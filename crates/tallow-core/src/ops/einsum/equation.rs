@@ -1,7 +1,8 @@
 //! Reading an equation against the shapes of its operands.
 
 use crate::error::{bail, ensure};
-use crate::shape::{MAX_RANK, PerAxis, Shape};
+use crate::per_axis::PerAxis;
+use crate::shape::{MAX_RANK, Shape};
 use crate::{Dim, Result};
 
 /// Names an axis: a letter's code, or a number below [`MAX_RANK`] for an axis of `...`, counted from the end.
@@ -43,7 +44,7 @@ impl Equation {
             ensure!(labels.len() == shape.len(), Shape, "{term:?} doesn't fit the shape {shape}");
             equation.add_input(labels, shape)?;
         }
-        let all = equation.inputs.concat();
+        let all: Vec<_> = equation.inputs.iter().flatten().copied().collect();
         let dots = all
             .iter()
             .filter(|label| !label.is_ascii_alphabetic())

@@ -4,7 +4,7 @@ mod equation;
 mod path;
 
 use crate::error::ensure;
-use crate::shape::PerAxis;
+use crate::per_axis::PerAxis;
 use crate::tensor::{op, within};
 use crate::{DType, Dim, Result, Tensor};
 use equation::{Equation, Label, Labels, has, set_of};
@@ -129,6 +129,6 @@ impl Factor {
         let (a, b) = (matrices(&a, &rows, &inner), matrices(&b, &inner, &columns));
         let labels = [&batch[..], &rows, &columns].concat();
         let product = if inner.is_empty() { a * b } else { a.matmul(&b) };
-        Factor { tensor: product.reshape(sizes(&labels)), labels: labels.into() }
+        Factor { tensor: product.reshape(sizes(&labels)), labels: PerAxis::from_slice(&labels) }
     }
 }

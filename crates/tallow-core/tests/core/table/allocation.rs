@@ -1,6 +1,4 @@
-//! A row's replay allocates its result and nothing else.
-
-use std::collections::BTreeSet;
+//! A row's replay allocates its results and nothing else.
 
 use tallow::{DType, Tensor, compile};
 
@@ -8,31 +6,40 @@ use super::derivatives::backward;
 use super::{Case, cases};
 use crate::support::allocations::allocated_by;
 
-/// Rows that a library or the user's own code computes.
-const COMPUTED_ELSEWHERE: &str =
-    "cholesky custom_op det eig eigh fft inv irfft lu matrix_norm pinv qr rfft slogdet solve svd";
+/// What a replay allocates and doesn't hand over with its results, so frees again.
+fn passing_allocations(
+    inputs: &[Tensor],
+    function: impl Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync,
+) -> usize {
+    let function = compile(|inputs: Vec<_>| function(&inputs));
+    let [warm_up @ .., last] = [(); 4].map(|()| inputs.to_vec());
+    warm_up.into_iter().for_each(|inputs| drop(function.call(inputs).unwrap()));
+    let (argument, mut results) = (usize::from(!last.is_empty()), None);
+    allocated_by(|| results = Some(function.call(last))).frees - argument
+}
 
-/// Rows with more axes than a layout holds in place.
-const OF_FIVE_AXES: &str =
-    "adaptive_pool3d avg_pool3d conv3d conv_transpose3d deform_conv2d interpolate_linear max_pool3d";
-
-/// What a replay of the values and gradients allocates, beside the node of their total.
-fn extra_allocations(case: &Case) -> usize {
-    let total = compile(|inputs: Vec<_>| {
-        let gradients = if case.smooth { backward(&case.function, &inputs) } else { Vec::new() };
-        let results = (case.function)(&inputs).into_iter().chain(gradients).filter(|x| !x.is_absent());
-        results.fold(Tensor::new(0f32), |total, x| total + x.real().cast(DType::F32).sum(..))
-    });
-    let [warm_up @ .., last] = [(); 4].map(|()| case.inputs.clone());
-    warm_up.into_iter().for_each(|inputs| drop(total.call(inputs).unwrap()));
-    allocated_by(|| drop(total.call(last))).calls - 1
+/// The row's values and gradients, both as results and as temporaries.
+fn allocates(case: &Case, inputs: &[Tensor]) -> bool {
+    let results = |inputs: &[Tensor]| -> Vec<_> {
+        let gradients = if case.smooth { backward(&case.function, inputs) } else { Vec::new() };
+        (case.function)(inputs).into_iter().chain(gradients).filter(|x| !x.is_absent()).collect()
+    };
+    let totals = |inputs: &[Tensor]| results(inputs).iter().map(|x| x.real().sum(..)).collect();
+    passing_allocations(inputs, results) + passing_allocations(inputs, totals) > 0
 }
 
 #[test]
-fn only_the_documented_rows_allocate_in_a_replay() {
-    let has_elements = |case: &Case| case.inputs.iter().all(|input| !input.shape().unwrap().contains(&0));
-    let cases: Vec<_> = cases().into_iter().filter(has_elements).collect();
-    let allocating = cases.iter().filter(|case| extra_allocations(case) > 0);
-    let rows: BTreeSet<_> = allocating.filter_map(|case| case.label.split(' ').next()).collect();
-    assert_eq!(rows, COMPUTED_ELSEWHERE.split(' ').chain(OF_FIVE_AXES.split(' ')).collect());
+fn no_row_allocates_in_a_replay() {
+    let mut allocating = Vec::new();
+    // A user's op returns tensors of its own making.
+    for case in cases().iter().filter(|case| !case.label.starts_with("custom_op ")) {
+        for dtype in [DType::F32, DType::F64, DType::BF16] {
+            let cast = |x: &Tensor| if x.dtype() == DType::F32 { x.cast(dtype) } else { x.clone() };
+            let inputs: Vec<_> = case.inputs.iter().map(cast).collect();
+            if tallow::eval(&(case.function)(&inputs)).is_ok() && allocates(case, &inputs) {
+                allocating.push(format!("{} in {dtype}", case.label));
+            }
+        }
+    }
+    assert_eq!(allocating, [""; 0]);
 }

@@ -13,7 +13,7 @@ use super::super::reduce::{Blocks, reduce_blocks};
 use super::Chain;
 use crate::array::{Array, Layout};
 use crate::backend::Inputs;
-use crate::shape::copied;
+use crate::per_axis::PerAxis;
 use crate::{DType, Result};
 
 thread_local! {
@@ -30,7 +30,7 @@ enum Feed<'a> {
 /// A chain with its inputs, all read in one order of their axes.
 struct Fed<'a> {
     chain: &'a Chain,
-    feeds: SmallVec<[Feed<'a>; 24]>,
+    feeds: SmallVec<[Feed<'a>; MAX_OPERANDS]>,
 }
 
 /// The first input that has every element, whose order in memory the others follow.
@@ -59,7 +59,7 @@ impl Chain {
             let of_full_rank = inputs.iter_mut().filter(|x| x.layout.rank() == order.len());
             of_full_rank.for_each(|x| x.layout = x.layout.select(order.iter().copied()));
         }
-        let (shape, count) = (copied(inputs[0].shape()), inputs[0].count());
+        let (shape, count) = (PerAxis::from_slice(inputs[0].shape()), inputs[0].count());
         let mut overwritten = SmallVec::<[Option<usize>; MAX_SLICES]>::new();
         for (output, &(dtype, _)) in self.outputs.iter().enumerate() {
             let can_reuse = |&input: &usize| {

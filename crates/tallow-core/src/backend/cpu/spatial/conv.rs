@@ -1,6 +1,5 @@
 //! Convolution and its transposes.
 
-use smallvec::SmallVec;
 use tallow_kernels::conv;
 
 use super::prepared::problem;
@@ -8,10 +7,10 @@ use super::{build_images, channels_last, channels_last_order, elements};
 use crate::array::Array;
 use crate::backend::cpu::dense_copy;
 use crate::backend::cpu::elementwise::cast;
-use crate::backend::cpu::matmul::{Prepared, prepare};
+use crate::backend::cpu::matmul::{PerStage, Prepared, prepare};
 use crate::backend::{Inputs, Kernel, Stage};
+use crate::per_axis::PerAxis;
 use crate::primitive::spatial::{Conv, Role};
-use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 /// The inputs are the primitive's, then one for each of the epilogue's additions.
@@ -38,12 +37,11 @@ pub(super) fn run(primitive: &Conv, kernel: &Kernel, inputs: &mut Inputs) -> Res
             gradient.viewed(|layout| layout.select([rank - 1, rank - 2].into_iter().chain(0..rank - 2))),
         );
     }
-    let addends =
-        inputs.drain(own_inputs..).map(|x| x.viewed(|layout| layout.select(channels_last_order(rank))));
-    let mut stages = prepare(kernel.epilogue, &mut addends.collect())?;
+    let moved = |addend: Array| addend.viewed(|layout| layout.select(channels_last_order(rank)));
+    let mut stages = prepare(kernel.epilogue, || moved(inputs.remove(own_inputs)))?;
     stages.insert_many(0, bias.map(Prepared::Bias));
     build_images(DType::F32, shape, |out: &mut [f32]| {
-        let epilogue: SmallVec<[_; 4]> = stages.iter().map(Prepared::whole).collect();
+        let epilogue: PerStage<_> = stages.iter().map(Prepared::whole).collect();
         match gives {
             Role::Output => problem.forward(a, b, &epilogue, out),
             _ => problem.transposed(a, b, &epilogue, out),

@@ -13,8 +13,8 @@ use super::dense_copy;
 use super::elementwise::cast;
 use crate::array::Array;
 use crate::backend::{Inputs, Kernel};
+use crate::per_axis::PerAxis;
 use crate::primitive::spatial::{Slide, Spatial};
-use crate::shape::PerAxis;
 use crate::{DType, Result};
 
 pub(super) fn run(spatial: &Spatial, kernel: &Kernel, inputs: &mut Inputs) -> Result<Array> {

@@ -9,7 +9,7 @@ use tallow_kernels::conv::{self, Filter, Layer};
 use super::{build_images, channels_last, channels_last_order, elements, resolved};
 use crate::array::Array;
 use crate::backend::cpu::dense_copy;
-use crate::backend::cpu::matmul::{Prepared, prepare};
+use crate::backend::cpu::matmul::{PerStage, Prepared, prepare};
 use crate::backend::{Epilogue, Inputs, Stage};
 use crate::primitive::spatial::Conv;
 use crate::{DType, Dim, Result};
@@ -18,6 +18,10 @@ use crate::{DType, Dim, Result};
 const TYPICAL_SIZE: usize = 64;
 /// A convolution that sums no more than this is cheaper to repeat on a few rows than to store.
 const CHEAP_PATCH: usize = 64;
+
+const MAX_LAYERS: usize = 3;
+
+type PerLayer<T> = SmallVec<[T; MAX_LAYERS]>;
 
 /// Convolutions of `f32` images, each on the result of the one before. The inputs are the first image, and then
 /// one for each addition in the epilogues.
@@ -55,7 +59,8 @@ impl Convolutions {
         let is_pointwise =
             after.sizes.slides.iter().all(|slide| slide.kernel == Dim::ONE && slide.stride == 1);
         let is_cheap = self.0.len() == 1 && patch_len(last)? <= CHEAP_PATCH as i64;
-        ((is_cheap && is_depthwise(after)) || (is_depthwise(last) && is_pointwise))
+        ((is_cheap && is_depthwise(after))
+            || (is_depthwise(last) && is_pointwise && self.0.len() < MAX_LAYERS))
             .then(|| Self([&self.0[..], &next.0].concat()))
     }
 
@@ -73,20 +78,20 @@ impl Convolutions {
         }
         let x = channels_last(&inputs.remove(0))?;
         let moved = |addend: Array| addend.viewed(|layout| layout.select(channels_last_order(shape.len())));
-        let (mut addends, mut parts) = (inputs.drain(..).map(moved).collect(), SmallVec::<[_; 3]>::new());
+        let mut parts = PerLayer::new();
         for layer in &self.0 {
-            let mut stages = prepare(&layer.epilogue, &mut addends)?;
+            let mut stages = prepare(&layer.epilogue, || moved(inputs.remove(0)))?;
             stages.insert_many(0, layer.bias.clone().map(Prepared::Bias));
             parts.push((problem(&layer.sizes, shape[0], layer.width)?, stages));
         }
-        let epilogues: SmallVec<[SmallVec<[_; 4]>; 3]> =
+        let epilogues: PerLayer<PerStage<_>> =
             parts.iter().map(|(_, stages)| stages.iter().map(Prepared::whole).collect()).collect();
         let layer = |index: usize| Layer {
             conv: parts[index].0,
             filter: &self.0[index].filter,
             epilogue: &epilogues[index],
         };
-        let layers: SmallVec<[_; 3]> = (0..self.0.len()).map(layer).collect();
+        let layers: PerLayer<_> = (0..self.0.len()).map(layer).collect();
         build_images(DType::F32, shape, |out| conv::forward_layers(&layers, elements(&x), out))
     }
 }
