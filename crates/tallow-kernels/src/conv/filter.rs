@@ -24,7 +24,7 @@ enum Form {
     /// `[taps.., channels]`.
     Depthwise(Vec<f32>),
     Groups(Vec<Packed>),
-    Winograd(Vec<Packed>),
+    Winograd(winograd::Weight),
 }
 
 impl Filter {
@@ -36,8 +36,8 @@ impl Filter {
             Form::Depthwise(
                 (0..weight.len()).map(|at| weight[at % channels * patch_len + at / channels]).collect(),
             )
-        } else if winograd::suits(conv) {
-            Form::Winograd(winograd::transformed_weight(conv, weight))
+        } else if let Some(at_points) = winograd::Weight::new(conv, weight) {
+            Form::Winograd(at_points)
         } else {
             Form::Groups(forward::packed_groups(
                 conv,
@@ -85,7 +85,7 @@ impl Layer<'_> {
         let weight = match &filter.form {
             Form::Depthwise(taps) => Weight::Plain(Matrix::row_major(taps, conv.taps(), conv.groups)),
             Form::Groups(groups) => Weight::Packed(groups),
-            Form::Winograd(points) => return winograd::multiply::<V>(conv, x, points, epilogue, out),
+            Form::Winograd(at_points) => return at_points.multiply::<V>(conv, x, epilogue, out),
         };
         forward::multiply::<V>(conv, x, weight, epilogue, out);
     }

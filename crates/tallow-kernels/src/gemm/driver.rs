@@ -1,8 +1,9 @@
 //! Cuts a product into pieces that fit the caches, and shares them among threads.
 //!
 //! A task takes a band of the left side's rows, which stays in the second-level cache, through a run
-//! of the right side's panels. While it works on one panel it prefetches the next, so weights stream
-//! from memory behind the arithmetic. A left side whose rows are slices of `f32` is read in place.
+//! of the right side's panels. While it works on one panel it prefetches the next, and on the last
+//! the next band, so both stream from memory behind the arithmetic. A left side whose rows are slices of
+//! `f32` is read in place.
 
 use std::ops::Range;
 
@@ -136,9 +137,9 @@ impl Pass<'_> {
                 for panel in panels {
                     let start = offset + panel * stride;
                     match data {
-                        Elements::F32(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
-                        Elements::F16(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
-                        Elements::BF16(data) => Self::ready::<V, _>(strip(panel), &data[start..], stride),
+                        Elements::F32(data) => self.ready::<V, _>(strip(panel), &data[start..], stride),
+                        Elements::F16(data) => self.ready::<V, _>(strip(panel), &data[start..], stride),
+                        Elements::BF16(data) => self.ready::<V, _>(strip(panel), &data[start..], stride),
                     }
                 }
             }
@@ -158,8 +159,18 @@ impl Pass<'_> {
         }
     }
 
-    fn ready<V: Simd, E: Element>(strip: Strip, panel: &[E], stride: usize) {
+    fn ready<V: Simd, E: Element>(&self, strip: Strip, panel: &[E], stride: usize) {
+        let [rows, depth] = strip.band.shape();
+        // Only bands that are one run of memory follow each other.
+        let has_next_band = strip.first_row + rows < self.a.rows
+            && self.a.contiguous_rows().is_some_and(|a| a.strides()[0] == depth as isize);
         // SAFETY: the strip is within the output, and no other task has it.
-        unsafe { strip.compute::<V, E, E>(panel, panel.as_ptr().wrapping_add(stride), Pair::<V>::LANES) }
+        unsafe {
+            if strip.cols.end == self.cols.end && has_next_band {
+                strip.compute::<V, E, f32>(panel, strip.band.at(rows, 0), rows)
+            } else {
+                strip.compute::<V, E, E>(panel, panel.as_ptr().wrapping_add(stride), Pair::<V>::LANES)
+            }
+        }
     }
 }

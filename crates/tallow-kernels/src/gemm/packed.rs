@@ -79,6 +79,18 @@ impl<'a> Panels<'a> {
         Panels { data: Elements::F32(&data[..Self::len::<V>(shape)]), shape, width: Pair::<V>::LANES }
     }
 
+    /// `count` columns from `first`, which must start a panel.
+    pub(crate) fn columns(self, first: usize, count: usize) -> Self {
+        let [rows, cols] = self.shape;
+        assert!(first.is_multiple_of(self.width) && first + count <= cols, "the columns aren't whole panels");
+        let data = match self.data {
+            Elements::F32(data) => Elements::F32(&data[first * rows..]),
+            Elements::F16(data) => Elements::F16(&data[first * rows..]),
+            Elements::BF16(data) => Elements::BF16(&data[first * rows..]),
+        };
+        Panels { data, shape: [rows, count], ..self }
+    }
+
     pub(super) fn shape(self) -> [usize; 2] {
         self.shape
     }

@@ -206,6 +206,10 @@ fn winograds_method_matches_at_every_edge() {
         (2, [13, 15], 0, 37, 45),
         (1, [7, 50], 2, 64, 33),
         (3, [33, 30], 1, 32, 64),
+        // Too small for the larger tile.
+        (1, [7, 7], 1, 64, 96),
+        (9, [8, 9], 0, 35, 47),
+        (2, [3, 21], 2, 32, 33),
     ] {
         let slide = |input| Slide {
             input,
