@@ -15,6 +15,7 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 import limits
 
@@ -45,6 +46,16 @@ GROUPS = {
     "resnet": ["resnet50"],
     "speech": ["whisper"],
 }
+# Where leads are narrow, a busy moment could decide a row. These groups run three times, turn about with
+# Tallow, and a row is the round with the middle ratio.
+REPEATED = {"arrays", "embed", "subsampling", "conformer", "resnet"}
+
+
+class Row(NamedTuple):
+    ratio: float
+    ours: float
+    best: float
+    peer: str
 
 
 def peers_python() -> Path:
@@ -102,7 +113,7 @@ def main() -> None:
     subprocess.run(build, cwd=ROOT, check=True)
 
     rates: dict[str, float] = {}
-    rows = []
+    rows: dict[str, list[Row]] = {}
     for group, workloads in GROUPS.items():
         chosen = [workload for workload in workloads if workload in wanted]
         if not chosen:
@@ -110,16 +121,21 @@ def main() -> None:
         # A shared machine's limits come and go, so each is the best of a reading for each group.
         if not driver:
             rates = {name: max(rate, rates.get(name, 0)) for name, rate in limits.measure(TARGET).items()}
-        runs, theirs = prepare(group, python), timings(python, ROOT / "bench/peers.py", *device, group)
-        for workload, files in itertools.product(chosen, runs):
-            [(label, _, ours)] = timings(TARGET / "release/tallow-bench", *device, workload, *files)
-            rivals = [(ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")]
-            rows.append((label, ours, *min(rivals)))
+        runs = prepare(group, python)
+        for _ in range(3 if group in REPEATED else 1):
+            theirs = timings(python, ROOT / "bench/peers.py", *device, group)
+            for workload, files in itertools.product(chosen, runs):
+                [(label, _, ours)] = timings(TARGET / "release/tallow-bench", *device, workload, *files)
+                best, peer = min(
+                    (ms, peer) for name, peer, ms in theirs if name == label.removesuffix("-uncompiled")
+                )
+                rows.setdefault(label, []).append(Row(best / ours, ours, best, peer))
     print(rates, file=sys.stderr)
     print("| Workload | Tallow, ms | Fastest peer | Its ms | Ratio | Of the limit |\n|-|-:|-|-:|-:|-:|")
-    for label, ours, best, peer in rows:
+    for label, rounds in rows.items():
+        ratio, ours, best, peer = sorted(rounds)[len(rounds) // 2]
         share = limits.share(label.removesuffix("-uncompiled"), ours, rates) if rates else ""
-        print(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {best / ours:.2f}× | {share} |")
+        print(f"| `{label}` | {ours:.4g} | {peer} | {best:.4g} | {ratio:.2f}× | {share} |")
 
 
 if __name__ == "__main__":
