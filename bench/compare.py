@@ -48,7 +48,7 @@ GROUPS = {
 }
 # Where leads are narrow, a busy moment could decide a row. These groups run three times, turn about with
 # Tallow, and a row is the round with the middle ratio.
-REPEATED = {"arrays", "embed", "subsampling", "conformer", "resnet"}
+REPEATED = {"arrays", "embed", "language", "subsampling", "conformer", "resnet"}
 
 
 class Row(NamedTuple):
