@@ -1,4 +1,4 @@
-"""Fits the polynomials behind the vector exp, log, erf and GELU.
+"""Fits the polynomials behind the vector exp, log, tanh, erf and GELU.
 
 python scripts/fit_polynomials.py > crates/tallow-kernels/src/math/coefficients.rs && cargo fmt
 """
@@ -48,6 +48,14 @@ FITS = [
         9,
         lambda x: (math.log1p(x) - x) / x**2,
         lambda x: x**2 / abs(math.log1p(x)),
+    ),
+    Fit(
+        "TANH",
+        "tanh(t) = t + t³ p(x) with x = t²",
+        (0, 0.0301),
+        2,
+        lambda x: (math.tanh(math.sqrt(x)) / math.sqrt(x) - 1) / x,
+        lambda x: x,
     ),
     Fit(
         "ERF",

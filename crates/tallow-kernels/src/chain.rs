@@ -5,12 +5,14 @@
 //! chain costs about what a compiled loop would. Results are those of [`map`](crate::map), bit for bit.
 
 use std::mem::MaybeUninit;
+use std::num::NonZero;
+use std::ops::Range;
 
 use crate::block::steps;
 use crate::map::Unary;
 use crate::math;
 use crate::pool::MAX_SLICES as MAX_OUTPUTS;
-use crate::simd::{Pair, Simd, Vector, dispatch, enter, inlined, prefetch};
+use crate::simd::{Pair, Simd, dispatch, enter, inlined, prefetch};
 
 /// The most operands that a program can have: its inputs, and then its temporaries.
 pub const MAX_OPERANDS: usize = 64;
@@ -105,7 +107,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Panics if an instruction names an operand or an output that isn't there.
+    /// Panics if an instruction names an operand or an output that isn't there, or if an output isn't stored.
     pub fn new(mut instructions: Vec<Instruction>, inputs: usize, outputs: usize) -> Program {
         assert!(inputs < MAX_OPERANDS && outputs <= MAX_OUTPUTS);
         let (mut set, mut read_after) = ((1u64 << inputs) - 1, vec![None; outputs]);
@@ -122,7 +124,7 @@ impl Program {
             }
         }
         instructions.dedup_by(|next, first| first.joined_with(*next).map(|both| *first = both).is_some());
-        let read_after = read_after.into_iter().map(Option::unwrap_or_default).collect();
+        let read_after = read_after.into_iter().map(|read| read.expect("every output is stored")).collect();
         Program { instructions, inputs, operands: MAX_OPERANDS - set.leading_zeros() as usize, read_after }
     }
 
@@ -141,10 +143,10 @@ impl Program {
     #[inline(always)]
     fn run_with<V: Simd>(&self, inputs: &[Input], outputs: &mut [&mut [f32]]) {
         let (length, width) = (outputs.first().map_or(0, |output| output.len()), REGISTERS * V::LANES);
-        let mut scratch = MaybeUninit::<[Tile<V>; MAX_OPERANDS]>::uninit();
+        let mut scratch = MaybeUninit::<[Tile<V>; MAX_OPERANDS + MAX_OUTPUTS]>::uninit();
         let mut machine = Machine::<V> {
             scratch: scratch.as_mut_ptr().cast(),
-            operands: [std::ptr::null(); MAX_OPERANDS],
+            operands: [MaybeUninit::uninit(); MAX_OPERANDS],
             streams: 0,
             targets: [std::ptr::null_mut(); MAX_OUTPUTS],
         };
@@ -153,36 +155,40 @@ impl Program {
             *target = output.as_mut_ptr();
         }
         for operand in 0..self.operands {
-            let tile = machine.scratch.wrapping_add(operand);
-            machine.operands[operand] = match inputs.get(operand) {
+            let (first, mask) = match inputs.get(operand) {
                 Some(Input::Slice(slice)) => {
                     assert!(slice.len() == length, "an input and the outputs differ in length");
-                    slice.as_ptr()
+                    (slice.as_ptr(), STREAM)
                 }
-                Some(&Input::Output(output)) => machine.targets[..outputs.len()][output],
-                Some(&Input::Splat(value)) => {
-                    // SAFETY: the scratch space has a tile for each operand.
-                    unsafe { tile.write([V::splat(value); REGISTERS]) };
-                    tile.cast()
+                Some(&Input::Output(output)) => {
+                    (machine.targets[..outputs.len()][output].cast_const(), STREAM)
                 }
-                None => tile.cast(),
+                Some(Input::Splat(value)) => (std::ptr::from_ref(value), SPLAT),
+                None => (machine.scratch.wrapping_add(operand).cast_const().cast(), TEMPORARY),
             };
-            machine.streams |= u64::from(machine.operands[operand] != tile.cast()) << operand;
+            machine.operands[operand].write(Operand { first, mask });
+            machine.streams |= u64::from(mask == STREAM) << operand;
         }
+        let whole = length - length % width;
         for start in (0..length).step_by(width) {
-            let count = width.min(length - start);
-            // SAFETY: the streams have `count` elements left, the targets hold `length`, and `new` checked
-            // the instructions.
+            // SAFETY: the streams and the targets hold `length` elements, or are tiles of the scratch space from
+            // `whole` on. `new` checked the instructions.
             unsafe {
-                if count < width {
-                    machine.pad_streams(count);
+                if start == whole {
+                    machine.move_to_scratch(whole..length, outputs.len());
                 }
-                machine.run_tile(&self.instructions, start, count);
+                machine.run_tile(&self.instructions, start);
             }
             if length > PREFETCH_FROM {
                 machine.ask_ahead(outputs.len(), start);
             }
-            machine.for_each_stream(|stream, _| *stream = stream.wrapping_add(width));
+        }
+        if whole < length {
+            for (output, target) in outputs.iter_mut().zip(machine.targets) {
+                // SAFETY: the target is a tile of the scratch space, and `new` checked that it is stored to.
+                let last = unsafe { std::slice::from_raw_parts(target.wrapping_add(whole), length - whole) };
+                output[whole..].copy_from_slice(last);
+            }
         }
     }
 }
@@ -195,71 +201,109 @@ const REGISTERS: usize = 8;
 
 type Tile<V> = [V; REGISTERS];
 
+/// The tile that starts at an element lies that far from `first`, once the distance is masked.
+#[derive(Clone, Copy)]
+struct Operand {
+    first: *const f32,
+    mask: usize,
+}
+
+const STREAM: usize = usize::MAX;
+const TEMPORARY: usize = 0;
+/// Marks a single element, which is loaded once for all the registers.
+const SPLAT: usize = 1;
+
 struct Machine<V> {
-    /// A tile for each operand that isn't a stream.
+    /// A tile for each operand, and then one for each output.
     scratch: *mut Tile<V>,
-    /// Where each operand's current tile is.
-    operands: [*const f32; MAX_OPERANDS],
+    /// Set for all that the program has.
+    operands: [MaybeUninit<Operand>; MAX_OPERANDS],
     /// A bit for each operand that moves through memory.
     streams: u64,
     targets: [*mut f32; MAX_OUTPUTS],
 }
 
+#[inline(always)]
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = NonZero::new(bits)?.trailing_zeros() as usize;
+        bits &= bits - 1;
+        Some(lowest)
+    })
+}
+
 impl<V: Simd> Machine<V> {
     #[inline(always)]
-    fn for_each_stream(&mut self, mut visit: impl FnMut(&mut *const f32, *mut Tile<V>)) {
-        let mut left = self.streams;
-        while left != 0 {
-            let operand = left.trailing_zeros() as usize;
-            visit(&mut self.operands[operand], self.scratch.wrapping_add(operand));
-            left &= left - 1;
-        }
+    fn first_of(&self, stream: usize) -> *const f32 {
+        // SAFETY: only operands that are set have a bit in `streams`.
+        unsafe { self.operands[stream].assume_init().first }
     }
 
     /// Asks for a later tile of all the memory. The program touches each in one burst, which would stall it.
     #[inline(always)]
-    fn ask_ahead(&mut self, outputs: usize, start: usize) {
+    fn ask_ahead(&self, outputs: usize, start: usize) {
         const AHEAD: usize = 1024;
-        let ask = inlined!(|tile: *const f32| {
-            (0..REGISTERS * V::LANES / 16).for_each(|line| prefetch(tile.wrapping_add(AHEAD + 16 * line)));
+        let ask = inlined!(|all: *const f32| {
+            let tile = all.wrapping_add(start + AHEAD);
+            (0..REGISTERS * V::LANES / 16).for_each(|line| prefetch(tile.wrapping_add(16 * line)));
         });
-        self.for_each_stream(inlined!(|stream: &mut *const f32, _| ask(*stream)));
-        self.targets[..outputs].iter().for_each(|target| ask(target.wrapping_add(start)));
+        set_bits(self.streams).for_each(|stream| ask(self.first_of(stream)));
+        self.targets[..outputs].iter().for_each(|&target| ask(target));
     }
 
-    /// Moves the last `count` elements of each stream into the scratch space, so that whole tiles can be read.
+    /// Lets the scratch space stand in for the `last` elements of the streams and the targets, so that whole tiles
+    /// can be read and written. The streams must hold them, and they must be fewer than a tile.
     #[inline(always)]
-    unsafe fn pad_streams(&mut self, count: usize) {
-        self.for_each_stream(inlined!(|stream: &mut *const f32, tile: *mut Tile<V>| {
-            // SAFETY: the caller says that `count` elements are left, and they are fewer than a tile holds.
-            unsafe {
-                tile.write([V::zero(); REGISTERS]);
-                for lanes in steps(0..count, V::LANES) {
-                    let vector = V::load_partial(stream.add(lanes.start), lanes.len());
-                    vector.store(tile.cast::<f32>().add(lanes.start));
+    unsafe fn move_to_scratch(&mut self, last: Range<usize>, outputs: usize) {
+        let tile_at = |index: usize| self.scratch.wrapping_add(index).cast::<f32>();
+        for stream in set_bits(self.streams) {
+            let (from, tile) = (self.first_of(stream).wrapping_add(last.start), tile_at(stream));
+            // SAFETY: the scratch space has a tile for each operand.
+            unsafe { tile.cast::<Tile<V>>().write([V::zero(); REGISTERS]) };
+            for lanes in steps(0..last.len(), V::LANES) {
+                // SAFETY: the caller vouches for these elements.
+                unsafe { V::load_partial(from.add(lanes.start), lanes.len()).store(tile.add(lanes.start)) };
+            }
+            self.operands[stream].write(Operand { first: tile, mask: TEMPORARY });
+        }
+        for output in 0..outputs {
+            self.targets[output] = tile_at(MAX_OPERANDS + output).wrapping_sub(last.start);
+        }
+    }
+
+    /// Combines `tile` with the operand's tile at `start`, which a stream must hold. A temporary must have been kept.
+    #[inline(always)]
+    unsafe fn combine(&self, tile: &mut Tile<V>, operand: u8, start: usize, function: impl Fn(V, V) -> V) {
+        // SAFETY: a splat is one element, and the caller vouches for the others.
+        unsafe {
+            let Operand { first, mask } = self.operands[usize::from(operand) % MAX_OPERANDS].assume_init();
+            if mask == SPLAT {
+                let value = V::splat(*first);
+                tile.iter_mut().for_each(inlined!(|x: &mut V| *x = function(*x, value)));
+            } else {
+                let from = first.wrapping_add(start & mask);
+                for (register, x) in tile.iter_mut().enumerate() {
+                    *x = function(*x, V::load(from.add(register * V::LANES)));
                 }
             }
-            *stream = tile.cast();
-        }));
+        }
     }
 
-    /// Each input must have a whole tile left, and the targets `count` elements from `start`.
+    /// Each stream and each target must hold a whole tile from `start`.
     #[inline(always)]
-    unsafe fn run_tile(&self, instructions: &[Instruction], start: usize, count: usize) {
-        let address = inlined!(|operand: u8| self.operands[operand as usize % MAX_OPERANDS]);
-        // SAFETY: an operand is a stream, or a tile that has been written.
-        let load =
-            inlined!(|from: *const f32, register: usize| unsafe { V::load(from.add(register * V::LANES)) });
+    unsafe fn run_tile(&self, instructions: &[Instruction], start: usize) {
         let mut tile = [V::zero(); REGISTERS];
         macro_rules! each {
-            (|$x:pat_param $(, $operand:ident)*| $value:expr) => {{
-                $(let $operand = address($operand);)*
-                for (_register, x) in tile.iter_mut().enumerate() {
+            (|$x:ident| $value:expr) => {
+                for x in &mut tile {
                     let $x = *x;
-                    $(let $operand = load($operand, _register);)*
                     *x = $value;
                 }
-            }};
+            };
+            ($(|$x:pat_param, $operand:ident| $value:expr);+) => {{$(
+                // SAFETY: the caller vouches for the streams, and `Program::new` for the temporaries.
+                unsafe { self.combine(&mut tile, $operand, start, inlined!(|$x: V, $operand: V| $value)) };
+            )+}};
         }
         let (zero, one) = (V::zero(), V::splat(1.0));
         for instruction in instructions {
@@ -269,12 +313,7 @@ impl<V: Simd> Machine<V> {
                 Instruction::Unary(Unary::Abs) => each!(|x| x.abs()),
                 Instruction::Unary(Unary::Sqrt) => each!(|x| x.sqrt()),
                 Instruction::Unary(Unary::Relu) => each!(|x| math::relu(x)),
-                Instruction::Unary(function) => {
-                    // A copy, so that the accumulator itself never needs an address.
-                    let mut spilled = tile;
-                    transcendental::<V>(function, &mut spilled);
-                    tile = spilled;
-                }
+                Instruction::Unary(function) => tile = transcendental(function, tile),
                 Instruction::Add(y) => each!(|x, y| x + y),
                 Instruction::Sub(y) => each!(|x, y| x - y),
                 Instruction::SubFrom(y) => each!(|x, y| y - x),
@@ -287,24 +326,25 @@ impl<V: Simd> Machine<V> {
                 Instruction::NotEqual(y) => each!(|x, y| x.if_equal(y, zero, one)),
                 Instruction::Less(y) => each!(|x, y| x.if_less(y, one, zero)),
                 Instruction::LessOrEqual(y) => each!(|x, y| x.if_less(y, one, x.if_equal(y, one, zero))),
-                Instruction::LoadMul(y, z) => each!(|_, y, z| y * z),
-                Instruction::MulMul(y, z) => each!(|x, y, z| x * y * z),
-                Instruction::MulAdd(y, z) => each!(|x, y, z| x * y + z),
-                Instruction::AddMul(y, z) => each!(|x, y, z| (x + y) * z),
-                Instruction::Select(y, z) => each!(|x, y, z| x.if_equal(zero, z, y)),
+                Instruction::LoadMul(y, z) => each!(|_, y| y; |x, z| x * z),
+                Instruction::MulMul(y, z) => each!(|x, y| x * y; |x, z| x * z),
+                Instruction::MulAdd(y, z) => each!(|x, y| x * y; |x, z| x + z),
+                Instruction::AddMul(y, z) => each!(|x, y| x + y; |x, z| x * z),
+                Instruction::Select(y, z) => {
+                    let conditions = tile;
+                    each!(|_, z| z);
+                    let otherwise = tile;
+                    each!(|_, y| y);
+                    for ((x, condition), z) in tile.iter_mut().zip(conditions).zip(otherwise) {
+                        *x = condition.if_equal(zero, z, *x);
+                    }
+                }
                 // SAFETY: the scratch space has a tile for each operand.
                 Instruction::Keep(operand) => unsafe { self.scratch.add(operand.into()).write(tile) },
-                // SAFETY: the target holds `count` elements from `start`.
+                // SAFETY: the target holds a tile from `start`.
                 Instruction::Store(output) => unsafe {
-                    let to = self.targets[output as usize % MAX_OUTPUTS].add(start);
-                    if count == REGISTERS * V::LANES {
-                        to.cast::<Tile<V>>().write_unaligned(tile);
-                    } else {
-                        let spilled = tile;
-                        for (vector, lanes) in spilled.iter().zip(steps(0..count, V::LANES)) {
-                            vector.store_partial(to.add(lanes.start), lanes.len());
-                        }
-                    }
+                    let to = self.targets[output as usize % MAX_OUTPUTS].wrapping_add(start);
+                    to.cast::<Tile<V>>().write_unaligned(tile);
                 },
             }
         }
@@ -313,13 +353,13 @@ impl<V: Simd> Machine<V> {
 
 /// Applies a function with a long formula to four registers at a time, which leaves it enough others.
 #[inline(always)]
-fn transcendental<V: Simd>(function: Unary, tile: &mut Tile<V>) {
+fn transcendental<V: Simd>(function: Unary, [a, b, c, d, e, f, g, h]: Tile<V>) -> Tile<V> {
     macro_rules! apply {
-        ($function:expr) => {
-            for part in V::as_floats(tile).chunks_exact_mut(4 * V::LANES) {
-                $function(Pair::<Pair<V>>::read(part)).write(part);
-            }
-        };
+        ($function:expr) => {{
+            let Pair(Pair(a, b), Pair(c, d)) = $function(Pair(Pair(a, b), Pair(c, d)));
+            let Pair(Pair(e, f), Pair(g, h)) = $function(Pair(Pair(e, f), Pair(g, h)));
+            [a, b, c, d, e, f, g, h]
+        }};
     }
     match function {
         Unary::Exp => apply!(math::exp),

@@ -21,6 +21,9 @@ pub const LOG: [f32; 9] = [
     -0.07623294,
 ];
 
+/// tanh(t) = t + t³ p(x) with x = t², for x in [0, 0.0301]. Weighted error 5.5e-08.
+pub const TANH: [f32; 2] = [-0.33331266, 0.13110265];
+
 /// erf(t) = t + t p(x) with x = t², for x in [0, 1]. Weighted error 1.3e-09.
 pub const ERF: [f32; 7] =
     [0.12837917, -0.3761263, 0.11283618, -0.026855126, 0.005190734, -0.00080307614, 7.920368e-05];

@@ -19,7 +19,7 @@ const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = V::splat(coefficients[N - 1]);
     for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, V::splat(coefficients[power]));
+        sum = sum.mul_add(x, V::splat(coefficients[power])).in_order();
     }
     sum
 }
@@ -39,19 +39,13 @@ pub fn exp_nonpositive<V: Vector>(x: V) -> V {
     exp2_in_range(V::splat(-127.0).greater_or(x * V::splat(LOG2_E)))
 }
 
-/// eˣ - 1 for |x| ≤ ln 2 / 2.
-#[inline(always)]
-fn exp_minus_one_near_zero<V: Vector>(x: V) -> V {
-    polynomial(x, coefficients::EXP).mul_add(x * x, x)
-}
-
 #[inline(always)]
 pub fn exp<V: Vector>(x: V) -> V {
     let (one, rounder) = (V::splat(1.0), V::splat(ROUNDER));
     let x = V::splat(89.0).less_or(V::splat(-104.0).greater_or(x));
     let exponent = x.mul_add(V::splat(LOG2_E), rounder) - rounder;
     let rest = exponent.mul_add(V::splat(-LN_2_LOW), exponent.mul_add(V::splat(-LN_2_HIGH), x));
-    let mantissa = exp_minus_one_near_zero(rest) + one;
+    let mantissa = polynomial(rest, coefficients::EXP).mul_add(rest * rest, rest) + one;
     // Scaling in two steps reaches subnormal and infinite results.
     let first = exponent.mul_add(V::splat(0.5), rounder);
     let second = exponent - (first - rounder) + rounder;
@@ -74,17 +68,17 @@ pub fn log<V: Vector>(x: V) -> V {
     zero.if_less(x, x.if_less(infinity, result, infinity), not_positive)
 }
 
-/// g / (g + 2) with g = e²ˣ - 1, which cancels nowhere, so one formula serves every size of x.
+/// The tanh of a sum, a + b: e²ᵃ is a power of two, so tanh a is (e²ᵃ - 1) / (e²ᵃ + 1) exactly, and b is small.
 #[inline(always)]
 pub fn tanh<V: Vector>(x: V) -> V {
-    let (size, rounder) = (V::splat(10.0).less_or(x.abs()), V::splat(ROUNDER));
-    let double = size + size;
-    let rounded = double.mul_add(V::splat(LOG2_E), rounder);
+    let (size, one, rounder) = (V::splat(10.0).less_or(x.abs()), V::splat(1.0), V::splat(ROUNDER));
+    let rounded = size.mul_add(V::splat(2.0 * LOG2_E), rounder).in_order();
     // One part of ln 2 is enough: its error grows with the exponent, but the slope of tanh falls faster.
-    let rest = (rounded - rounder).mul_add(V::splat(-LN_2), double);
-    let scale = rounded.shift_to_exponent();
-    let growth = scale.mul_add(exp_minus_one_near_zero(rest), scale - V::splat(1.0));
-    (growth / (growth + V::splat(2.0))).times_sign_of(x)
+    let rest = (rounded - rounder).mul_add(V::splat(-LN_2 / 2.0), size).in_order();
+    let square = rest * rest;
+    let small = polynomial(square, coefficients::TANH).mul_add(square * rest, rest).in_order();
+    let (below, above) = (rounded.shift_to_exponent() - one, rounded.shift_to_exponent() + one);
+    (above.mul_add(small, below) / below.mul_add(small, above)).times_sign_of(x)
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C: sixteen registers of eight lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::{bf16, f16};
@@ -27,6 +28,14 @@ fn first_lanes(count: usize) -> __m256i {
     unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
 }
 
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_order(mut value: __m256) -> __m256 {
+    // SAFETY: it has no instructions.
+    unsafe { asm!("/* {} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
 operators!(Avx2: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
 
 impl Vector for Avx2 {
@@ -40,6 +49,7 @@ impl Vector for Avx2 {
         less_or(a, b) => _mm256_min_ps(a, b);
         if_less(a, b, yes, no) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
         if_equal(a, b, yes, no) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b));
+        in_order(a) => in_order(a);
         and(a, b) => _mm256_and_ps(a, b);
         xor(a, b) => _mm256_xor_ps(a, b);
         shift_to_exponent(a) => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));

@@ -94,6 +94,15 @@ pub(crate) trait Vector:
         Self::splat(value)
     }
 
+    /// Itself, computed after every value that was given to this before.
+    ///
+    /// To save registers, the compiler would take a [`Pair`]'s halves through a long formula one after the other,
+    /// and each step would wait for the one before.
+    #[inline(always)]
+    fn in_order(self) -> Self {
+        self
+    }
+
     #[inline(always)]
     fn splat_bits(bits: u32) -> Self {
         Self::splat(f32::from_bits(bits))

@@ -56,7 +56,7 @@ impl<V: Vector> Vector for Pair<V> {
 
     on_both!(mul_add(factor, addend), sqrt(), greater_or(other), less_or(other));
     on_both!(if_less(other, then, otherwise), if_equal(other, then, otherwise));
-    on_both!(and(other), xor(other), shift_to_exponent(), exponent_field());
+    on_both!(and(other), xor(other), shift_to_exponent(), exponent_field(), in_order());
     loads_and_stores!(f32: load store, f16: load_f16 store_f16, bf16: load_bf16 store_bf16);
 
     #[inline(always)]
