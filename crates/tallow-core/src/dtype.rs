@@ -10,6 +10,8 @@ use crate::{Error, Result};
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word: a move reads it as one, and would stall on a byte that had just been written.
+#[repr(usize)]
 pub enum DType {
     /// `true` or `false`, one byte each.
     Bool,

@@ -116,8 +116,13 @@ impl<T: Copy> Default for PerAxis<T> {
 
 impl<T: Copy> Clone for PerAxis<T> {
     #[inline(always)]
+    #[allow(unsafe_code)]
     fn clone(&self) -> Self {
-        Self::from_slice(self)
+        if self.0.spilled() {
+            return Self(ManuallyDrop::new(Self::in_a_spare(self)));
+        }
+        // SAFETY: a list that lies in place owns nothing but its items, which are `Copy`.
+        unsafe { std::ptr::read(self) }
     }
 }
 

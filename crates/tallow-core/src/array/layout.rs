@@ -31,8 +31,7 @@ impl Run {
 impl Clone for Layout {
     #[inline(always)]
     fn clone(&self) -> Self {
-        let (shape, strides) = (PerAxis::from_slice(&self.shape), PerAxis::from_slice(&self.strides));
-        Self { shape, strides, offset: self.offset }
+        Self { shape: self.shape.clone(), strides: self.strides.clone(), offset: self.offset }
     }
 }
 

@@ -48,12 +48,6 @@ impl Clone for Array {
     fn clone(&self) -> Array {
         Array { buffer: self.buffer.clone(), layout: self.layout.clone(), dtype: self.dtype }
     }
-
-    #[inline(always)]
-    fn clone_from(&mut self, source: &Array) {
-        (self.buffer, self.dtype) = (source.buffer.clone(), source.dtype);
-        self.layout = source.layout.clone();
-    }
 }
 
 impl Array {
@@ -84,6 +78,12 @@ impl Array {
     pub fn nothing() -> Array {
         let layout = Layout { shape: Default::default(), strides: Default::default(), offset: 0 };
         Array { buffer: Handle::default(), layout, dtype: DType::U8 }
+    }
+
+    /// Moves it out, and leaves [nothing](Array::nothing).
+    #[inline(always)]
+    pub fn take(&mut self) -> Array {
+        std::mem::replace(self, Array::nothing())
     }
 
     /// Itself, or a copy if it lies in a plan's arena, which it would otherwise keep from being reused.

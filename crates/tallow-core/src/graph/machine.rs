@@ -33,7 +33,7 @@ impl Machine {
         self.readers.copy_from_slice(readers);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, id: Id, value: Result<Array>) {
         if self.readers[id as usize] > 0 {
             self.values[id as usize] = Some(value);
@@ -98,15 +98,8 @@ impl Machine {
         let Some(Ok(x)) = &mut self.values[id as usize] else { return self.read(id).map(drop) };
         let readers = &mut self.readers[id as usize];
         *readers -= 1;
-        // Arrays are written in place. One that is built and then moved stalls the processor, which has to
-        // read in wide pieces what it has just written in narrow ones.
-        self.inputs.push(Array::nothing());
-        let input = self.inputs.last_mut().expect("one was just pushed");
-        if *readers == 0 {
-            std::mem::swap(input, x)
-        } else {
-            input.clone_from(x)
-        }
+        let buffer = if *readers == 0 { std::mem::take(&mut x.buffer) } else { x.buffer.clone() };
+        self.inputs.push(Array { buffer, layout: x.layout.clone(), dtype: x.dtype });
         Ok(())
     }
 

@@ -60,6 +60,26 @@ fn operands_temporaries_and_several_outputs() {
 }
 
 #[test]
+fn a_splat_gives_what_a_slice_of_its_value_gives() {
+    use Instruction::*;
+    let singles = [Load, Add, Sub, SubFrom, Mul, Div, DivInto, Max, Min, Equal, NotEqual, Less, LessOrEqual];
+    let doubles = [LoadMul, MulMul, MulAdd, AddMul, Select];
+    let singles = singles.map(|make| make(1)).into_iter();
+    let instructions =
+        singles.chain(doubles.into_iter().flat_map(|make| [make(0, 1), make(1, 0), make(1, 1)]));
+    let (x, ones) = (awkward(1, 300), vec![1.0; 300]);
+    for instruction in instructions {
+        let program = Program::new(vec![Load(0), instruction, Store(0)], 2, 1);
+        on_each_isa(|| {
+            let (mut actual, mut expected) = (vec![9.0; 300], vec![8.0; 300]);
+            program.run(&[Input::Slice(&x), Input::Splat(1.0)], &mut [&mut actual]);
+            program.run(&[Input::Slice(&x), Input::Slice(&ones)], &mut [&mut expected]);
+            assert_identical(&actual, &expected, &format!("{instruction:?}"));
+        });
+    }
+}
+
+#[test]
 fn joined_instructions_round_as_separate_ones_do() {
     use Instruction::*;
     let code = vec![Load(0), Mul(1), Mul(0), Add(1), Add(0), Mul(1), Mul(1), Mul(0), Add(0), Store(0)];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::Index;
 
+use tallow_core::__macros::{Key, Leaf, Visitor};
 use tallow_core::{DType, Device, Dim, Group, Tensor, Tree};
 
 use super::sharded::{Home, share_out, spread_weights};
@@ -24,14 +25,31 @@ pub(super) trait Formula: Fn(&Tensor, &Tensor, &mut Moments) -> Tensor {}
 
 impl<F: Fn(&Tensor, &Tensor, &mut Moments) -> Tensor> Formula for F {}
 
-/// The running statistics of one weight, by name.
-#[derive(Tree, Clone, Debug, Default)]
-pub(super) struct Moments(BTreeMap<String, Tensor>);
+const DECLARED: &str = "a rule declares the moments that it uses";
+
+/// The running statistics of one weight, in the order of their names. Every step clones them, so it isn't a map.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Moments(Vec<(&'static str, Tensor)>);
+
+impl Tree for Moments {
+    fn walk<'a>(&'a self, visitor: &mut dyn Visitor<'a>) {
+        self.0.iter().for_each(|(name, moment)| visitor.child(Key::Name(name), moment));
+    }
+
+    fn walk_mut(&mut self, visit: &mut dyn FnMut(Leaf)) {
+        self.0.iter_mut().for_each(|(_, moment)| moment.walk_mut(visit));
+    }
+}
 
 impl Moments {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.0.iter().position(|moment| moment.0 == name)
+    }
+
     /// Replaces a moment with what `next` makes of it, and returns that.
     pub fn advance(&mut self, name: &str, next: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
-        let moment = self.0.get_mut(name).expect("a rule declares the moments that it uses");
+        let position = self.position(name).expect(DECLARED);
+        let moment = &mut self.0[position].1;
         *moment = next(moment);
         moment.clone()
     }
@@ -46,7 +64,7 @@ impl Index<&str> for Moments {
     type Output = Tensor;
 
     fn index(&self, name: &str) -> &Tensor {
-        &self.0[name]
+        &self.0[self.position(name).expect(DECLARED)].1
     }
 }
 
@@ -78,7 +96,7 @@ impl Kept {
     /// Starts the moments that `rule` needs and that aren't there yet, and drops those that it doesn't.
     fn prepare(&mut self, rule: &impl Rule) {
         let (shape, dtype, device) = &self.layout;
-        let mut old = std::mem::take(&mut self.moments.0);
+        let mut old = BTreeMap::from_iter(std::mem::take(&mut self.moments.0));
         let firsts = BTreeMap::from_iter(rule.moments(&Tensor::zeros(&shape[..], *dtype).to_device(*device)));
         if let Some(home) = &mut self.home {
             home.shapes = self
@@ -89,7 +107,7 @@ impl Kept {
                 .collect();
         }
         for (name, first) in firsts {
-            self.moments.0.insert(name.to_string(), old.remove(name).unwrap_or(first));
+            self.moments.0.push((name, old.remove(name).unwrap_or(first)));
         }
         if self.is_elsewhere() {
             self.for_each_tensor_mut(&mut |tensor| *tensor = Tensor::zeros([0], tensor.dtype()));

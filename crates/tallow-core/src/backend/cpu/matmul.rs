@@ -35,20 +35,22 @@ impl Prepared {
 }
 
 pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -> Result<Array> {
-    let (mut a, b) = (inputs.remove(0), inputs.remove(0));
-    let dtype = a.dtype;
+    let [a, b, addends @ ..] = &mut inputs[..] else { unreachable!("a product has two sides") };
+    let (dtype, mut addends) = (a.dtype, addends.iter_mut().map(Array::take));
+    let next_addend = || addends.next().expect("each stage has its addend");
     if shape.contains(&0) {
         return Array::stale(dtype, shape);
     }
-    if b.layout.rank() == 2 {
-        a = stacked_rows(a)?;
+    if b.layout.rank() == 2 && a.layout.rank() > 2 {
+        *a = stacked_rows(a.take())?;
     }
     let product = match dtype {
-        DType::F64 => dense_products(a, b, shape, DType::F64, gemm::gemm_f64)?,
-        _ if dtype.is_float() => float_products(&a, &b, &prepare(epilogue, || inputs.remove(0))?, shape)?,
-        _ => dense_products(a, b, shape, DType::I64, integer_product)?,
+        DType::F64 => dense_products(a.take(), b.take(), shape, DType::F64, gemm::gemm_f64),
+        _ if !dtype.is_float() => dense_products(a.take(), b.take(), shape, DType::I64, integer_product),
+        _ if epilogue.is_empty() => float_products(a, b, &[], shape),
+        _ => float_products(a, b, &prepare(epilogue, next_addend)?, shape),
     };
-    cast(product, dtype)
+    if dtype == DType::F32 { product } else { cast(product?, dtype) }
 }
 
 /// A batch of matrices as one tall matrix.

@@ -35,7 +35,7 @@ struct Fed<'a> {
 
 /// The first input that has every element, whose order in memory the others follow.
 fn leader(inputs: &[Array]) -> &Layout {
-    let is_whole = |x: &&Array| x.shape() == inputs[0].shape() && !x.layout.is_broadcast();
+    let is_whole = |x: &&Array| x.shape().iter().eq(inputs[0].shape()) && !x.layout.is_broadcast();
     &inputs.iter().find(is_whole).unwrap_or(&inputs[0]).layout
 }
 
@@ -66,13 +66,13 @@ impl Chain {
                 let x = &inputs[input];
                 (dtype, x.dtype) == (DType::F32, DType::F32)
                     && self.program.can_overwrite(input, output)
+                    && x.shape().iter().eq(&shape)
                     && x.is_writable()
-                    && x.shape() == &shape[..]
             };
             let reused = (0..inputs.len()).find(can_reuse);
             overwritten.push(reused);
             outputs.push(match reused {
-                Some(input) => std::mem::replace(&mut inputs[input], Array::nothing()),
+                Some(input) => inputs[input].take(),
                 None => Array::stale(dtype, &shape)?,
             });
         }
@@ -135,12 +135,16 @@ impl<'a> Fed<'a> {
         let length = targets[0].len() / self.chain.outputs[0].0.size();
         let gathered = self.feeds.iter().filter(|feed| matches!(feed, Feed::Gathered(_))).count();
         let converted = dtypes().filter(|&dtype| dtype != DType::F32).count();
-        let block = if gathered + converted == 0 { length } else { BLOCK };
+        if gathered + converted == 0 {
+            let mut results: SmallVec<[&mut [f32]; MAX_SLICES]> = SmallVec::new();
+            targets.iter_mut().for_each(|target| results.push(cast_slice_mut(target)));
+            return self.run_program(start, &mut [], &mut results);
+        }
         SCRATCH.with_borrow_mut(|scratch| {
             scratch.resize(scratch.len().max(gathered + converted), [0.0; BLOCK]);
             let (for_inputs, for_outputs) = scratch.split_at_mut(gathered);
-            for done in (0..length).step_by(block) {
-                let (count, mut spare) = (block.min(length - done), for_outputs.iter_mut());
+            for done in (0..length).step_by(BLOCK) {
+                let (count, mut spare) = (BLOCK.min(length - done), for_outputs.iter_mut());
                 let mut results: SmallVec<[&mut [f32]; MAX_SLICES]> = SmallVec::new();
                 for (target, dtype) in targets.iter_mut().zip(dtypes()) {
                     results.push(match (dtype != DType::F32).then(|| spare.next()).flatten() {
