@@ -118,27 +118,25 @@ fn score<V: Simd, E: Element, const HEADS: usize>(
 /// Turns scores into weights, and returns each head's peak score and sum of weights.
 #[inline(always)]
 fn exponentiate<V: Simd, const HEADS: usize>(scores: &mut [f32]) -> [[f32; 2]; HEADS] {
-    // Each lane gets what all the lanes of its head combine to.
-    let by_head = inlined!(|vector: V, combine: fn(f32, f32) -> f32| {
-        let mut lanes = [0.0; MAX_LANES];
-        vector.write(&mut lanes);
-        (HEADS..V::LANES).for_each(|lane| lanes[lane % HEADS] = combine(lanes[lane % HEADS], lanes[lane]));
-        (HEADS..V::LANES).for_each(|lane| lanes[lane] = lanes[lane % HEADS]);
-        lanes
-    });
     // The lowest finite peak keeps the weights of masked keys at 0, where -∞ would make them NaN.
-    let (mut peak, mut total) = (V::splat(f32::MIN), V::zero());
+    let (mut peak, mut peaks) = (V::splat(f32::MIN), [0.0; MAX_LANES]);
     for scores in scores.chunks_exact(V::LANES) {
         peak = V::read(scores).greater_or(peak);
     }
-    let peaks = by_head(peak, f32::max);
-    for scores in scores.chunks_exact_mut(V::LANES) {
-        let weights = exp_nonpositive(V::read(scores) - V::read(&peaks));
-        weights.write(scores);
-        total = total + weights;
+    peak.write(&mut peaks);
+    (HEADS..V::LANES).for_each(|lane| peaks[lane % HEADS] = peaks[lane % HEADS].max(peaks[lane]));
+    (HEADS..V::LANES).for_each(|lane| peaks[lane] = peaks[lane % HEADS]);
+    // Each head has a vector's worth of sums, so that its bits don't depend on how many heads are beside it.
+    let mut totals = [V::zero(); HEADS];
+    for scores in scores.chunks_mut(HEADS * V::LANES) {
+        for (total, scores) in totals.iter_mut().zip(scores.chunks_exact_mut(V::LANES)) {
+            let weights = exp_nonpositive(V::read(scores) - V::read(&peaks));
+            weights.write(scores);
+            *total = *total + weights;
+        }
     }
-    let totals = by_head(total, |a, b| a + b);
-    std::array::from_fn(|head| [peaks[head], totals[head]])
+    let totals = V::as_floats(&mut totals);
+    std::array::from_fn(|head| [peaks[head], totals[head..].iter().step_by(HEADS).sum()])
 }
 
 /// Starts each head's result, which is two longer than a value, with its weighted sum of the values.

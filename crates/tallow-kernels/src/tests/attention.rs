@@ -46,6 +46,12 @@ impl Strided<&'static [f32]> {
     }
 }
 
+impl<Data> Strided<Data> {
+    fn starting_at(self, head: usize) -> Self {
+        Strided { offset: self.offset.wrapping_add_signed(head as isize * self.strides[1]), ..self }
+    }
+}
+
 fn element(view: Strided<Elements>, position: [usize; 4]) -> f64 {
     let index = index(view.offset, view.strides, position);
     match view.data {
@@ -113,6 +119,47 @@ fn check_gradients(random: &mut Random, p: &Attention) {
         let [q, k, v, bias] = lens.map(|len| out.split_off_mut(..len).unwrap());
         attention_backward(p, gradient, Gradients { q, k, v, bias: Some(bias) });
     });
+}
+
+/// Ranks that split a model's heads among them rely on this.
+#[test]
+fn a_head_gives_the_same_bits_alone_as_beside_others() {
+    let mut random = Random(11);
+    for (queries, keys) in
+        [1, 2, 20].into_iter().flat_map(|queries| [21, 47, 130, 600].map(|keys| (queries, keys)))
+    {
+        let mut all = Attention {
+            batch: 1,
+            heads: 10,
+            kv_heads: 2,
+            depth: 41,
+            value_depth: 16,
+            ..random_problem(&mut random, queries, keys)
+        };
+        let dense = |random: &mut Random, depth: usize| {
+            let strides = [0, keys * depth, depth, 1].map(|stride| stride as isize);
+            Strided { data: &*Vec::leak(random.floats(2 * keys * depth)), offset: 0, strides }
+                .narrowed(random)
+        };
+        (all.k, all.v) = (dense(&mut random, 41), dense(&mut random, 16));
+        all.q = random_view(&mut random, [1, 10, queries, 41], |x| x);
+        all.bias = all.bias.map(|_| random_view(&mut random, [1, 10, queries, keys], |x| x));
+        on_each_isa(|| {
+            let mut together = vec![0.0; queries * all.heads * all.value_depth];
+            attention(&all, &mut together);
+            for head in 0..all.heads {
+                let kv_head = head / (all.heads / all.kv_heads);
+                let (q, bias) = (all.q.starting_at(head), all.bias.map(|bias| bias.starting_at(head)));
+                let (k, v) = (all.k.starting_at(kv_head), all.v.starting_at(kv_head));
+                let mut alone = vec![0.0; queries * all.value_depth];
+                attention(&Attention { heads: 1, kv_heads: 1, q, k, v, bias, ..all }, &mut alone);
+                let row =
+                    |query| &together[(query * all.heads + head) * all.value_depth..][..all.value_depth];
+                let expected: Vec<_> = (0..queries).flat_map(row).copied().collect();
+                assert_identical(&alone, &expected, &format!("head {head} of {}, {keys} keys", all.heads));
+            }
+        });
+    }
 }
 
 #[test]
