@@ -41,7 +41,7 @@ pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -
     if shape.contains(&0) {
         return Array::stale(dtype, shape);
     }
-    if b.layout.rank() == 2 && a.layout.rank() > 2 {
+    if b.layout.rank() == 2 && a.layout.rank() != 2 {
         *a = stacked_rows(a.take())?;
     }
     let product = match dtype {
@@ -53,7 +53,7 @@ pub(super) fn matmul(inputs: &mut Inputs, epilogue: &[Stage], shape: &[usize]) -
     if dtype == DType::F32 { product } else { cast(product?, dtype) }
 }
 
-/// A batch of matrices as one tall matrix.
+/// A vector, or a batch of matrices, as one matrix.
 fn stacked_rows(a: Array) -> Result<Array> {
     let (outer, inner) = a.shape().split_at(a.layout.rank() - 1);
     match a.layout.reshape(&[outer.iter().product(), inner[0]]) {
