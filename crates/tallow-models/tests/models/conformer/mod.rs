@@ -73,7 +73,7 @@ fn save(config: &Value, weights: &BTreeMap<String, Tensor>) -> TempDir {
 }
 
 fn values_for(name: &str, shape: &[usize]) -> Tensor {
-    let values = decoder::values_for(name, shape);
+    let values = decoder::values_for(name, shape, 1.0);
     if name.ends_with("running_var") || name.ends_with("global_invstd") {
         return values + 1;
     }

@@ -47,7 +47,10 @@ impl Seeded {
         let all = layers.flat_map(|layer| {
             self.tensors.iter().map(move |(name, shape)| (name.replace('#', &layer), shape))
         });
-        all.map(|(name, shape)| (name.clone(), values_for(&name, shape))).collect()
+        // Gemma adds 1 to a norm's weight.
+        let is_gemma = self.config["model_type"].as_str().is_some_and(|name| name.starts_with("gemma"));
+        let norm_centre = if is_gemma { 0.0 } else { 1.0 };
+        all.map(|(name, shape)| (name.clone(), values_for(&name, shape, norm_centre))).collect()
     }
 
     /// A folder with this configuration and these `weights`.
@@ -76,12 +79,12 @@ impl Seeded {
     }
 }
 
-pub fn values_for(name: &str, shape: &[usize]) -> Tensor {
+pub fn values_for(name: &str, shape: &[usize], norm_centre: f32) -> Tensor {
     let adler32 =
         |(sum, sums), byte| ((sum + u64::from(byte)) % 65521, (sums + sum + u64::from(byte)) % 65521);
     let (sum, sums) = name.bytes().fold((1, 0), adler32);
     let mix = |mixed: u64| (mixed ^ (mixed >> 29)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let centre = if shape.len() == 1 && name.ends_with("weight") { 1.0 } else { 0.0 };
+    let centre = if shape.len() == 1 && name.ends_with("weight") { norm_centre } else { 0.0 };
     let value =
         |index| centre + ((mix(mix(index as u64 + ((sums << 16 | sum) << 20))) >> 56) as f32 - 128.0) / 512.0;
     Tensor::from_vec((0..shape.iter().product::<usize>()).map(value).collect(), shape)
