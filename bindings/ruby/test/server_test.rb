@@ -58,6 +58,15 @@ class ServerTest < TallowTest
     assert_equal 384, embedder.embed("a cat").length
   end
 
+  # Calls that a model has shown to be brief run on the caller's own stack, of which a fiber has little.
+  def test_brief_embeddings_run_in_a_fiber_and_end_at_a_timeout
+    embedder = pretrained(Tallow::Embedder)
+    expected = embedder.embed("a cat")
+    assert_raises(Timeout::Error) { Timeout.timeout(0.2) { loop { embedder.embed("a cat") } } }
+    assert_equal [expected] * 3, Fiber.new { Array.new(3) { embedder.embed("a cat") } }.resume
+    assert_raises(Timeout::Error) { Timeout.timeout(0.1) { embedder.embed(["a cat"] * 500_000) } }
+  end
+
   def test_timeout_ends_a_generation
     llm = pretrained(Tallow::LLM)
     assert_raises(Timeout::Error) { Timeout.timeout(0.1) { llm.generate("1,", regex: ENDLESS) } }

@@ -23,7 +23,7 @@ use crate::table::Call;
 use crate::vm::without_gvl;
 
 /// The longest that an interrupt waits to be noticed.
-const PATIENCE: Duration = Duration::from_millis(20);
+pub const PATIENCE: Duration = Duration::from_millis(20);
 
 /// As much as a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
@@ -172,7 +172,18 @@ pub fn offload_with<R: Send + 'static>(
     Ok((*outcome.downcast::<tallow::Result<R>>().expect("the work's own result comes back"))?)
 }
 
-/// Runs `work` in place if it `is_short`, since getting the GVL back from a busy thread takes up to 100 ms.
+/// Runs `work` without the GVL but on this thread, so that interrupts wait for it.
+pub fn in_place<R: Send>(call: &Call, work: impl FnOnce() -> tallow::Result<R> + Send) -> Result<R> {
+    let mut work = Some(work);
+    loop {
+        match without_gvl(|| work.take().map(|work| catch_unwind(AssertUnwindSafe(work)))).flatten() {
+            Some(outcome) => return Ok(outcome.map_err(Failure::from_panic)??),
+            None => call.ruby.thread_check_ints()?,
+        }
+    }
+}
+
+/// Keeps the GVL if `work` `is_short`, since getting the GVL back from a busy thread takes up to 100 ms.
 pub fn offload_unless<R: Send + 'static>(
     is_short: bool,
     call: &Call,
@@ -181,7 +192,7 @@ pub fn offload_unless<R: Send + 'static>(
     if is_short { Ok(work()?) } else { offload(call, work) }
 }
 
-/// Runs `work` on the tensors that the call was given: in place, if there is little to compute in them.
+/// Runs `work` on the tensors that the call was given: with the GVL, if there is little to compute in them.
 pub fn offload_unless_small<R: Send + 'static>(
     call: &Call,
     work: impl FnOnce() -> tallow::Result<R> + Send + 'static,

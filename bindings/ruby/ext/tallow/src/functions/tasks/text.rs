@@ -9,6 +9,7 @@ use super::{Labels, TEXTS, labels, load};
 use crate::convert::{Model, Name, Source};
 use crate::functions::Maybe;
 use crate::offload::{in_chunks, offload};
+use crate::pace::Paced;
 use crate::table::table;
 
 /// Text, label, score and range of bytes.
@@ -18,51 +19,54 @@ type Span = (String, String, f32, (usize, usize));
 type Choice = (Option<Name>, Option<String>);
 
 table! { NATIVE for ["Native."] with call {
-    [embedder] (source: Source, device: Device) -> Model<Embedder>
-        => load(call, source, device, Embedder::load)?;
-    [embedder_details] (model: Arc<Embedder>) -> (Arc<Tokenizer>, usize, usize)
+    [embedder] (source: Source, device: Device) -> Model<Paced<Embedder>>
+        => load(call, source, device, |source| Embedder::load(source).map(Paced::new))?;
+    [embedder_details] (model: Arc<Paced<Embedder>>) -> (Arc<Tokenizer>, usize, usize)
         => (model.tokenizer().clone().into(), model.dimension(), model.max_length(&Prompt::Default));
-    [embed] (model: Arc<Embedder>, texts: Vec<String>, prompt: Choice) -> Vec<Vec<f32>> => {
-        let prompt = prompt_of(prompt);
-        let embed = move || in_chunks(&texts, TEXTS, |texts| model.embed_with(texts, &prompt));
-        offload(call, embed)?.into_iter().map(|embedding| embedding.vector).collect()
+    [embed] (model: Arc<Paced<Embedder>>, texts: Vec<String>, prompt: Choice) -> Vec<Vec<f32>> => {
+        let (prompt_bytes, prompt) = (prompt.1.as_ref().map_or(0, String::len), prompt_of(prompt));
+        let embeddings = model.run(call, texts, prompt_bytes, move |model, texts| {
+            in_chunks(texts, TEXTS, |texts| model.embed_with(texts, &prompt))
+        })?;
+        embeddings.into_iter().map(|embedding| embedding.vector).collect()
     };
-    [chunks] (model: Arc<Embedder>, text: String, overlap: usize, prompt: Choice) -> Vec<String> => {
+    [chunks] (model: Arc<Paced<Embedder>>, text: String, overlap: usize, prompt: Choice) -> Vec<String> => {
         offload(call, move || {
             let chunks = model.chunks(&text, overlap, &prompt_of(prompt))?;
             Ok(chunks.iter().map(|chunk| chunk.as_ref().into()).collect())
         })?
     };
 
-    [reranker] (source: Source, device: Device, max_length: Option<usize>) -> Model<Reranker> => {
+    [reranker] (source: Source, device: Device, max_length: Option<usize>) -> Model<Paced<Reranker>> => {
         let Model(model) = load(call, source, device, Reranker::load)?;
-        Model(model.maybe(max_length, Reranker::with_max_length))
+        Model(Paced::new(model.maybe(max_length, Reranker::with_max_length)))
     };
-    [reranker_details] (model: Arc<Reranker>) -> (Arc<Tokenizer>, usize)
+    [reranker_details] (model: Arc<Paced<Reranker>>) -> (Arc<Tokenizer>, usize)
         => (model.tokenizer().clone().into(), model.max_length());
-    [score] (model: Arc<Reranker>, query: String, documents: Vec<String>) -> Vec<(f32, f32)> => {
-        let score = move |documents: &[String]| {
-            let mut ranked = model.rerank(&query, documents)?;
-            ranked.sort_by_key(|document| document.index);
-            Ok(ranked.iter().map(|document| (document.score, document.logit)).collect())
-        };
-        offload(call, move || in_chunks(&documents, TEXTS, score))?
+    [score] (model: Arc<Paced<Reranker>>, query: String, documents: Vec<String>) -> Vec<(f32, f32)> => {
+        model.run(call, documents, query.len(), move |model, documents| {
+            in_chunks(documents, TEXTS, |documents| {
+                let mut ranked = model.rerank(&query, documents)?;
+                ranked.sort_by_key(|document| document.index);
+                Ok(ranked.iter().map(|document| (document.score, document.logit)).collect())
+            })
+        })?
     };
 
-    [text_classifier] (source: Source, device: Device) -> Model<TextClassifier>
-        => load(call, source, device, TextClassifier::load)?;
-    [text_labels] (model: Arc<TextClassifier>) -> Vec<String> => model.labels().to_vec();
-    [classify_texts] (model: Arc<TextClassifier>, texts: Vec<String>) -> Vec<Labels> => {
-        let answers = offload(call, move || in_chunks(&texts, TEXTS, |texts| model.classify(texts)))?;
+    [text_classifier] (source: Source, device: Device) -> Model<Paced<TextClassifier>>
+        => load(call, source, device, |source| TextClassifier::load(source).map(Paced::new))?;
+    [text_labels] (model: Arc<Paced<TextClassifier>>) -> Vec<String> => model.labels().to_vec();
+    [classify_texts] (model: Arc<Paced<TextClassifier>>, texts: Vec<String>) -> Vec<Labels> => {
+        let answers = model.run(call, texts, 0, |it, all| in_chunks(all, TEXTS, |texts| it.classify(texts)))?;
         answers.into_iter().map(|answer| labels(answer.labels)).collect()
     };
 
-    [tagger] (source: Source, device: Device) -> Model<TokenClassifier>
-        => load(call, source, device, TokenClassifier::load)?;
-    [tagger_details] (model: Arc<TokenClassifier>) -> (Arc<Tokenizer>, Vec<String>)
+    [tagger] (source: Source, device: Device) -> Model<Paced<TokenClassifier>>
+        => load(call, source, device, |source| TokenClassifier::load(source).map(Paced::new))?;
+    [tagger_details] (model: Arc<Paced<TokenClassifier>>) -> (Arc<Tokenizer>, Vec<String>)
         => (model.tokenizer().clone().into(), model.labels().to_vec());
-    [entities] (model: Arc<TokenClassifier>, texts: Vec<String>) -> Vec<Vec<Span>> => {
-        let tagged = offload(call, move || in_chunks(&texts, TEXTS, |texts| model.classify(texts)))?;
+    [entities] (model: Arc<Paced<TokenClassifier>>, texts: Vec<String>) -> Vec<Vec<Span>> => {
+        let tagged = model.run(call, texts, 0, |it, all| in_chunks(all, TEXTS, |texts| it.classify(texts)))?;
         tagged.into_iter().map(|text| text.entities.into_iter().map(span).collect()).collect()
     };
 
