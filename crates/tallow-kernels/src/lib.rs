@@ -26,6 +26,7 @@ mod block;
 mod math;
 mod memory;
 mod simd;
+mod slab;
 #[cfg(test)]
 mod tests;
 mod tile;

@@ -2,14 +2,15 @@
 
 use super::{Elements, Matrix, with_block};
 use crate::block::{Block, Rows, step, steps};
-use crate::memory::{Buffer, Shared};
+use crate::memory::Shared;
 use crate::pool;
 use crate::simd::{Element, MAX_LANES, Pair, Simd, Vector, dispatch, enter};
+use crate::slab::Plot;
 
 /// A `[k, n]` right-hand side laid out for the kernels. It keeps its element type, and so its size.
 pub struct Packed {
     /// One panel of all `rows` after another, the last padded with zeros.
-    buffer: Buffer,
+    buffer: Plot,
     rows: usize,
     cols: usize,
     width: usize,
@@ -30,7 +31,7 @@ impl Packed {
 
     fn from_block<V: Simd, E: Element>(b: Block<E>, kind: Elements<'static>) -> Packed {
         let ([rows, cols], width) = (b.shape(), Pair::<V>::LANES);
-        let buffer = Buffer::new::<E>(rows.saturating_mul(cols.div_ceil(width)).saturating_mul(width));
+        let buffer = Plot::new::<E>(rows.saturating_mul(cols.div_ceil(width)).saturating_mul(width));
         // SAFETY: the buffer holds every panel.
         unsafe { pack_panels::<V, E, E>(b, buffer.start()) };
         Packed { buffer, rows, cols, width, kind }

@@ -5,18 +5,19 @@ use std::ops::Range;
 use super::Blocks;
 use super::format::{Field, Fixed, Format, GROUP, STEPS, with_format};
 use crate::block::step;
-use crate::memory::{Buffer, Shared};
+use crate::memory::Shared;
 use crate::pool;
 use crate::quant::{Parts, QType};
 use crate::simd::integers::{Integers, dispatch_integers};
 use crate::simd::{Pair, Vector};
+use crate::slab::Plot;
 
 /// About how many bytes one task packs.
 const TASK_BYTES: usize = 256 << 10;
 
 /// A quantized matrix laid out for [`multiply`](super::multiply). It takes at most 4% more than its blocks.
 pub struct PackedBlocks {
-    buffer: Buffer,
+    buffer: Plot,
     pub(super) kind: QType,
     pub(super) rows: usize,
     pub(super) cols: usize,
@@ -55,7 +56,7 @@ impl PackedBlocks {
         let (Blocks { kind, bytes, rows, cols }, row_bytes) = (blocks, blocks.row_bytes());
         let (panels, panel_bytes) =
             (rows.div_ceil(shape.width), format.header_at(cols / GROUP) * shape.width);
-        let buffer = Buffer::new::<u8>(panels * panel_bytes);
+        let buffer = Plot::new::<u8>(panels * panel_bytes);
         let (start, run) = (Shared::new(buffer.start::<u8>()), TASK_BYTES.div_ceil(panel_bytes.max(1)));
         let source = |panels: Range<usize>| {
             panels.start * shape.width * row_bytes..(panels.end * shape.width).min(rows) * row_bytes
