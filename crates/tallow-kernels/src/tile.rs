@@ -2,7 +2,8 @@
 //!
 //! A panel is the right-hand side's columns, one vector wide, stored row after row.
 
-use crate::simd::{Element, Vector, prefetch};
+use crate::memory::CACHE_LINE;
+use crate::simd::{Element, Vector, prefetch, prefetch_near};
 
 /// The most rows that a tile has on any instruction set.
 pub(crate) const MAX_ROWS: usize = 8;
@@ -11,11 +12,24 @@ pub(crate) const MAX_ROWS: usize = 8;
 /// far ahead that sums leave their registers.
 const UNROLL: usize = if cfg!(target_arch = "aarch64") { 1 } else { 4 };
 
+/// How many bytes ahead of its use a panel that streams from memory is asked for.
+const PANEL_AHEAD: usize = 8192;
+
 /// Memory to bring into cache while a tile is computed: `step` more bytes for each step of depth.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
     pub start: *const u8,
     pub step: usize,
+}
+
+/// What a tile asks memory for.
+#[derive(Clone, Copy)]
+pub(crate) enum Prefetch {
+    Nothing,
+    /// What later tiles will read.
+    Later(Lookahead),
+    /// Its own panel, just ahead of its use.
+    Panel,
 }
 
 /// Multiplies `ROWS` rows of `depth` elements at `a` by the first columns of a panel that is `width` wide. Each
@@ -29,7 +43,7 @@ pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
     [row_stride, depth_stride]: [isize; 2],
     (mut panel, width): (*const E, usize),
     depth: usize,
-    mut lookahead: Option<Lookahead>,
+    mut wanted: Prefetch,
 ) -> [W; ROWS] {
     let mut sums = [W::zero(); ROWS];
     macro_rules! accumulate {
@@ -46,9 +60,17 @@ pub(crate) unsafe fn multiply<W: Vector, E: Element, const ROWS: usize>(
     }
     for _ in 0..depth / UNROLL {
         for _ in 0..UNROLL {
-            if let Some(ahead) = &mut lookahead {
-                prefetch(ahead.start);
-                ahead.start = ahead.start.wrapping_add(ahead.step);
+            match &mut wanted {
+                Prefetch::Nothing => {}
+                Prefetch::Later(ahead) => {
+                    prefetch(ahead.start);
+                    ahead.start = ahead.start.wrapping_add(ahead.step);
+                }
+                Prefetch::Panel => {
+                    for line in 0..(W::LANES * size_of::<E>()).div_ceil(CACHE_LINE) {
+                        prefetch_near(panel.wrapping_byte_add(PANEL_AHEAD + line * CACHE_LINE));
+                    }
+                }
             }
             accumulate!();
         }

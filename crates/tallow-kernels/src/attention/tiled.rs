@@ -12,7 +12,7 @@ use crate::math::exp_nonpositive;
 use crate::memory::Scratch;
 use crate::rows::scale;
 use crate::simd::{Pair, Simd, Vector, enter};
-use crate::tile::{self, MAX_ROWS, with_rows};
+use crate::tile::{self, MAX_ROWS, Prefetch, with_rows};
 
 const BLOCK_KEYS: usize = 128;
 
@@ -159,7 +159,13 @@ pub(super) fn multiply<V: Simd, W: Vector, const TRANSPOSE: bool>(
             let out = &mut out[row * W::LANES..][..ROWS * W::LANES];
             // SAFETY: these rows are in `a`, and the panel's length was checked.
             let sums = unsafe {
-                tile::multiply::<W, f32, ROWS>(a.at(row, 0), strides, (panel.as_ptr(), W::LANES), depth, None)
+                tile::multiply::<W, f32, ROWS>(
+                    a.at(row, 0),
+                    strides,
+                    (panel.as_ptr(), W::LANES),
+                    depth,
+                    Prefetch::Nothing,
+                )
             };
             for (index, sum) in sums.into_iter().enumerate() {
                 let out = &mut out[index * W::LANES..];

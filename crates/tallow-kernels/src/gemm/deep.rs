@@ -11,7 +11,7 @@ use crate::map::{self, Binary, Source};
 use crate::memory::{Scratch, Shared};
 use crate::pool;
 use crate::simd::{MAX_LANES, Pair, Simd, Vector, dispatch, enter};
-use crate::tile::{self, with_rows};
+use crate::tile::{self, Prefetch, with_rows};
 
 /// Steps of depth that are summed in registers.
 const BAND_DEPTH: usize = 128;
@@ -141,8 +141,13 @@ unsafe fn add_product<V: Simd>(band: Block, panels: &[f32], sums: Rows) {
                 let panel = (panels[columns.start * depth..].as_ptr(), Pair::<V>::LANES);
                 // SAFETY: the caller vouches for this panel and for this tile of the sums.
                 unsafe {
-                    let tile =
-                        tile::multiply::<Pair<V>, f32, ROWS>(band.at(0, row), strides, panel, depth, None);
+                    let tile = tile::multiply::<Pair<V>, f32, ROWS>(
+                        band.at(0, row),
+                        strides,
+                        panel,
+                        depth,
+                        Prefetch::Nothing,
+                    );
                     for (index, terms) in tile.into_iter().enumerate() {
                         let sum = sums.at(row + index, columns.start);
                         (Pair::load_partial(sum, columns.len()) + terms).store_partial(sum, columns.len());

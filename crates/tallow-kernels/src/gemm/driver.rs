@@ -127,10 +127,11 @@ impl Pass<'_> {
                 with_block!(self.a, a => a.slice(rows.clone(), self.depth.clone()).pack::<V>(stride, copy))
             }
         };
+        let has_fresh_panel = matches!(self.panels, Supply::OnDemand(_));
         let strip = |panel: usize| {
             let cols = step(panel, Pair::<V>::LANES, self.cols.len());
             let cols = self.cols.start + cols.start..self.cols.start + cols.end;
-            Strip { band, first_row: rows.start, cols, output: &self.output }
+            Strip { band, first_row: rows.start, cols, output: &self.output, has_fresh_panel }
         };
         match self.panels {
             Supply::Ready { data, offset, stride } => {

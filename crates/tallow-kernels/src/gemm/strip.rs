@@ -7,7 +7,7 @@ use super::output::Output;
 use crate::block::Block;
 use crate::memory::CACHE_LINE;
 use crate::simd::{Element, Pair, Simd, Vector, enter, prefetch};
-use crate::tile::{self, Lookahead, with_rows};
+use crate::tile::{self, Lookahead, Prefetch, with_rows};
 
 /// A part of the output that is at most a panel wide.
 pub(super) struct Strip<'a> {
@@ -16,6 +16,8 @@ pub(super) struct Strip<'a> {
     pub first_row: usize,
     pub cols: Range<usize>,
     pub output: &'a Output<'a>,
+    /// Whether the panel was packed just now, and so is in cache.
+    pub has_fresh_panel: bool,
 }
 
 impl Strip<'_> {
@@ -40,16 +42,23 @@ impl Strip<'_> {
         let [rows, depth] = self.band.shape();
         assert!(self.band.has_contiguous_rows() && depth * Pair::<V>::LANES <= panel.len());
         enter!(V, {
-            // Every tile prefetches its share, so that memory is kept evenly busy.
-            let mut ahead = Lookahead { start: next, step: next_bytes.div_ceil(rows.div_ceil(V::TILE_ROWS)) };
+            // A few rows are done before the next panel can arrive, so their first tile streams its own.
+            let streams = !self.has_fresh_panel && rows < 2 * V::TILE_ROWS;
+            // The other tiles each prefetch a share, so that memory is kept evenly busy. They skip no lines, since
+            // gaps would stop the processor's own prefetching.
+            let step = next_bytes.div_ceil(if streams { 1 } else { rows.div_ceil(V::TILE_ROWS) });
+            let mut ahead = Lookahead { start: next, step: step.min(CACHE_LINE) };
             let mut row = 0;
             while row < rows {
                 let count = tile::next_rows(rows - row, V::TILE_ROWS);
+                let is_streaming = streams && row == 0;
                 // SAFETY: these rows are in the strip, and the operands were checked above.
                 with_rows!(ROWS = count, V::TILE_ROWS, unsafe {
-                    self.compute_tile::<V, E, ROWS>(row, panel.as_ptr(), ahead)
+                    self.compute_tile::<V, E, ROWS>(row, panel.as_ptr(), ahead, is_streaming)
                 });
-                ahead.start = ahead.start.wrapping_add(ahead.step * depth);
+                if !is_streaming {
+                    ahead.start = ahead.start.wrapping_add(ahead.step * depth);
+                }
                 row += count;
             }
         })
@@ -61,6 +70,7 @@ impl Strip<'_> {
         row: usize,
         panel: *const E,
         ahead: Lookahead,
+        is_streaming: bool,
     ) {
         let offset = (self.first_row + row) * self.output.cols + self.cols.start;
         self.prefetch_rows::<V, ROWS>(self.output.start.at(offset));
@@ -75,12 +85,19 @@ impl Strip<'_> {
         unsafe {
             // The other cases are kept apart, so that a whole tile stays small and in registers.
             let spilled = if cols <= V::LANES {
-                let sums = enter!(V, tile::multiply::<V, E, ROWS>(a, strides, panel, depth, Some(ahead)));
+                let sums =
+                    enter!(V, tile::multiply::<V, E, ROWS>(a, strides, panel, depth, Prefetch::Later(ahead)));
                 let mut widened = [Pair::zero(); ROWS];
                 widened.iter_mut().zip(sums).for_each(|(wide, sum)| wide.0 = sum);
                 widened
             } else {
-                let sums = tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Some(ahead));
+                // Each call is compiled for its own way of prefetching.
+                let sums = match is_streaming {
+                    true => tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Prefetch::Panel),
+                    false => {
+                        tile::multiply::<Pair<V>, E, ROWS>(a, strides, panel, depth, Prefetch::Later(ahead))
+                    }
+                };
                 if cols == Pair::<V>::LANES {
                     return self.output.finish(sums, first_row, self.cols.start, Pair::<V>::LANES);
                 }

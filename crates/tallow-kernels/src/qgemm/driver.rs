@@ -28,8 +28,6 @@ const BAND_ROWS: usize = 288;
 const TASK_WEIGHTS: usize = 48 << 10;
 /// Enough tasks for the threads to finish close together.
 const TASKS_PER_THREAD: usize = 32;
-/// How far ahead of one row's product its weights are asked for.
-const STREAM_AHEAD: usize = 4096;
 
 struct Product<'a> {
     inputs: &'a Inputs,
@@ -91,18 +89,16 @@ impl<'a> Product<'a> {
     }
 
     fn stream<I: Integers, F: Fixed>(&self, _: Range<usize>, panel: usize) {
-        let (stored, width) = (Stored::<F>(self.weights.panel::<I>(panel), PhantomData), Outputs::<I>::LANES);
+        let stored = Stored::<F>(self.weights.panel::<I>(panel), PhantomData);
         enter!(I, {
-            let step = (F::FORMAT.block_bytes() * width).div_ceil(F::FORMAT.groups);
-            let (ahead, mut sums) =
-                (Lookahead { start: stored.0.wrapping_add(STREAM_AHEAD), step }, [Vector::zero()]);
+            let mut sums = [Vector::zero()];
             // SAFETY: the inputs and the panel have the same groups, and no other task has these outputs.
             unsafe {
                 tile::multiply::<I, F, 1>(
                     self.inputs.at(0, 1, 0),
                     stored,
                     self.inputs.groups,
-                    ahead,
+                    None,
                     &mut sums,
                 );
                 self.finish::<I>(&sums, 0, panel);
@@ -152,7 +148,7 @@ impl<'a> Product<'a> {
                     let Some(sums) = sums.first_chunk_mut::<ROWS>() else { return };
                     let mut in_registers = *sums;
                     // SAFETY: the caller vouches for the piece and the tile.
-                    unsafe { tile::multiply::<I, F, ROWS>(inputs, piece, groups.len(), ahead, &mut in_registers) };
+                    unsafe { tile::multiply::<I, F, ROWS>(inputs, piece, groups.len(), Some(ahead), &mut in_registers) };
                     *sums = in_registers;
                 });
                 ahead.start = ahead.start.wrapping_add(ahead.step * groups.len());

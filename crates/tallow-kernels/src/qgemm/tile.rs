@@ -7,8 +7,11 @@ use super::inputs::Group;
 use crate::memory::CACHE_LINE;
 use crate::quant::IQ4_LEVELS;
 use crate::simd::integers::Integers;
-use crate::simd::{Pair, Vector, inlined, prefetch};
+use crate::simd::{Pair, Vector, inlined, prefetch, prefetch_near};
 use crate::tile::Lookahead;
+
+/// How many bytes ahead of their use packed weights are asked for.
+const STREAM_AHEAD: usize = 5120;
 
 /// One float for each of a panel's outputs.
 pub(super) type Outputs<I> = Pair<<I as Integers>::Floats>;
@@ -31,7 +34,7 @@ pub(super) trait Panel<I: Integers>: Copy {
     unsafe fn factors(self, group: usize, span: usize, are_shifts: bool) -> Outputs<I>;
 }
 
-/// A panel as it is packed.
+/// A panel as it is packed, which streams from memory.
 pub(super) struct Stored<F>(pub *const u8, pub PhantomData<F>);
 
 impl<F> Clone for Stored<F> {
@@ -42,7 +45,17 @@ impl<F> Clone for Stored<F> {
 
 impl<F> Copy for Stored<F> {}
 
-impl<F> Stored<F> {
+impl<F: Fixed> Stored<F> {
+    /// Each step asks for its share of a group's lines. All of them at once would take a tenth longer.
+    #[inline(always)]
+    fn prefetch_share<I: Integers>(self, group: usize, step: usize) {
+        let bytes = const { (F::FORMAT.block_bytes() * Outputs::<I>::LANES).div_ceil(F::FORMAT.groups) };
+        let (ahead, lines) = (self.0.wrapping_add(group * bytes + STREAM_AHEAD), bytes.div_ceil(CACHE_LINE));
+        for line in step * lines / STEPS..(step + 1) * lines / STEPS {
+            prefetch_near(ahead.wrapping_add(line * CACHE_LINE));
+        }
+    }
+
     /// The part that starts after `bytes` of each row.
     #[inline(always)]
     pub fn at<I: Integers, T>(self, bytes: usize) -> *const T {
@@ -53,6 +66,7 @@ impl<F> Stored<F> {
 impl<I: Integers, F: Fixed> Panel<I> for Stored<F> {
     #[inline(always)]
     unsafe fn weights(self, group: usize, step: usize) -> [I; 2] {
+        self.prefetch_share::<I>(group, step);
         let format = F::FORMAT;
         let half = inlined!(|half: usize| {
             let field = inlined!(|Field { word, mask, shift }| {
@@ -176,14 +190,16 @@ pub(super) unsafe fn multiply<I: Integers, F: Fixed, const ROWS: usize>(
     inputs: *const Group,
     panel: impl Panel<I>,
     groups: usize,
-    mut ahead: Lookahead,
+    mut ahead: Option<Lookahead>,
     sums: &mut [Outputs<I>; ROWS],
 ) {
     let format = F::FORMAT;
     for group in 0..groups {
-        (0..ahead.step.div_ceil(CACHE_LINE))
-            .for_each(|line| prefetch(ahead.start.wrapping_add(line * CACHE_LINE)));
-        ahead.start = ahead.start.wrapping_add(ahead.step);
+        if let Some(ahead) = &mut ahead {
+            (0..ahead.step.div_ceil(CACHE_LINE))
+                .for_each(|line| prefetch(ahead.start.wrapping_add(line * CACHE_LINE)));
+            ahead.start = ahead.start.wrapping_add(ahead.step);
+        }
         // SAFETY: the caller vouches for this group of the tile and of the panel.
         unsafe {
             let inputs: &[Group; ROWS] = &*inputs.add(group * ROWS).cast();

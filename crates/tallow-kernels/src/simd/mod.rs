@@ -223,6 +223,18 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Like [`prefetch`], but into the first-level cache, for a line that is about to be read.
+#[inline(always)]
+pub(crate) fn prefetch_near<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}
+
 /// A closure that is always inlined, as those that handle vectors must be.
 macro_rules! inlined {
     ($($closure:tt)*) => {
