@@ -67,6 +67,18 @@ class ServerTest < TallowTest
     assert_raises(Timeout::Error) { Timeout.timeout(0.1) { embedder.embed(["a cat"] * 500_000) } }
   end
 
+  def test_large_tensors_may_have_huge_pages_and_rubys_heap_may_not
+    setting = "/sys/kernel/mm/transparent_hugepage/enabled"
+    skip "the system doesn't give huge pages on request" unless File.exist?(setting) && File.read(setting)["[madvise]"]
+
+    assert_equal "0 1", in_new_ruby(<<~'RUBY')
+      eligible = -> { File.read("/proc/self/smaps").scan(/THPeligible: +1\n.*?VmFlags:.*?$/m).grep(/ ac /).length }
+      print eligible.call, " "
+      Tallow::Tensor.ones(2**22).cumsum(axis: 0).eval
+      print eligible.call.clamp(0, 1)
+    RUBY
+  end
+
   def test_timeout_ends_a_generation
     llm = pretrained(Tallow::LLM)
     assert_raises(Timeout::Error) { Timeout.timeout(0.1) { llm.generate("1,", regex: ENDLESS) } }

@@ -69,6 +69,13 @@ fn load(task: &str, model: &str) -> Result<Task> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    // A child of Ruby's inherits its limit on huge pages, which a Rust program wouldn't have.
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    // SAFETY: this option takes no pointers.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 0usize, 0usize, 0usize, 0usize);
+    }
     let mut tasks = HashMap::new();
     for line in std::io::stdin().lines() {
         let (task, model, inputs): (String, String, Vec<String>) = serde_json::from_str(&line?)?;

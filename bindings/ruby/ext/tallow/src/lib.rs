@@ -11,6 +11,8 @@
 mod convert;
 mod failure;
 mod functions;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod offload;
 mod pace;
 mod table;
@@ -26,6 +28,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[magnus::init(name = "tallow")]
 fn init(ruby: &Ruby) -> Result<(), Error> {
+    #[cfg(target_os = "linux")]
+    huge_pages::allow_where_asked_for();
     let tallow = ruby.define_module("Tallow")?;
     let native = tallow.define_module("Native")?;
     tallow.define_class("Tensor", ruby.class_object())?;
