@@ -2,7 +2,7 @@
 //!
 //! Every function is a row of a table (`functions`), from which Ruby defines its methods and writes their
 //! signatures. All of them come in through one door (`table`), where arguments and results are converted
-//! (`convert`) and failures become exceptions (`failure`). Long work runs on another thread (`offload`, `pace`).
+//! (`convert`) and failures become exceptions (`failure`). Long work runs on another thread (`offload`).
 //!
 //! No Ruby object is kept beyond the call that was given it, so the garbage collector has nothing to mark.
 
@@ -14,7 +14,6 @@ mod functions;
 #[cfg(target_os = "linux")]
 mod huge_pages;
 mod offload;
-mod pace;
 mod table;
 mod vm;
 

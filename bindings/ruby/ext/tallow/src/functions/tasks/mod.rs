@@ -2,6 +2,7 @@
 
 pub mod generation;
 pub mod media;
+mod pace;
 pub mod text;
 pub mod tokenizer;
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tallow::models::{Encoder, Entity, Prompt, Tokenizer, Tokens};
 use tallow::{Device, Embedder, Reranker, TextClassifier, TokenClassifier};
 
-use super::{Labels, TEXTS, labels, load};
+use super::pace::Paced;
+use super::{Labels, labels, load};
 use crate::convert::{Model, Name, Source};
 use crate::functions::Maybe;
-use crate::offload::{in_chunks, offload};
-use crate::pace::Paced;
+use crate::offload::offload;
 use crate::table::table;
 
 /// Text, label, score and range of bytes.
@@ -25,10 +25,8 @@ table! { NATIVE for ["Native."] with call {
         => (model.tokenizer().clone().into(), model.dimension(), model.max_length(&Prompt::Default));
     [embed] (model: Arc<Paced<Embedder>>, texts: Vec<String>, prompt: Choice) -> Vec<Vec<f32>> => {
         let (prompt_bytes, prompt) = (prompt.1.as_ref().map_or(0, String::len), prompt_of(prompt));
-        let embeddings = model.run(call, texts, prompt_bytes, move |model, texts| {
-            in_chunks(texts, TEXTS, |texts| model.embed_with(texts, &prompt))
-        })?;
-        embeddings.into_iter().map(|embedding| embedding.vector).collect()
+        let embed = move |model: &Embedder, texts: &[String]| model.embed_with(texts, &prompt);
+        model.run(call, texts, prompt_bytes, embed)?.into_iter().map(|embedding| embedding.vector).collect()
     };
     [chunks] (model: Arc<Paced<Embedder>>, text: String, overlap: usize, prompt: Choice) -> Vec<String> => {
         offload(call, move || {
@@ -45,11 +43,9 @@ table! { NATIVE for ["Native."] with call {
         => (model.tokenizer().clone().into(), model.max_length());
     [score] (model: Arc<Paced<Reranker>>, query: String, documents: Vec<String>) -> Vec<(f32, f32)> => {
         model.run(call, documents, query.len(), move |model, documents| {
-            in_chunks(documents, TEXTS, |documents| {
-                let mut ranked = model.rerank(&query, documents)?;
-                ranked.sort_by_key(|document| document.index);
-                Ok(ranked.iter().map(|document| (document.score, document.logit)).collect())
-            })
+            let mut ranked = model.rerank(&query, documents)?;
+            ranked.sort_by_key(|document| document.index);
+            Ok(ranked.iter().map(|document| (document.score, document.logit)).collect())
         })?
     };
 
@@ -57,7 +53,7 @@ table! { NATIVE for ["Native."] with call {
         => load(call, source, device, |source| TextClassifier::load(source).map(Paced::new))?;
     [text_labels] (model: Arc<Paced<TextClassifier>>) -> Vec<String> => model.labels().to_vec();
     [classify_texts] (model: Arc<Paced<TextClassifier>>, texts: Vec<String>) -> Vec<Labels> => {
-        let answers = model.run(call, texts, 0, |it, all| in_chunks(all, TEXTS, |texts| it.classify(texts)))?;
+        let answers = model.run(call, texts, 0, |model, texts| model.classify(texts))?;
         answers.into_iter().map(|answer| labels(answer.labels)).collect()
     };
 
@@ -66,7 +62,7 @@ table! { NATIVE for ["Native."] with call {
     [tagger_details] (model: Arc<Paced<TokenClassifier>>) -> (Arc<Tokenizer>, Vec<String>)
         => (model.tokenizer().clone().into(), model.labels().to_vec());
     [entities] (model: Arc<Paced<TokenClassifier>>, texts: Vec<String>) -> Vec<Vec<Span>> => {
-        let tagged = model.run(call, texts, 0, |it, all| in_chunks(all, TEXTS, |texts| it.classify(texts)))?;
+        let tagged = model.run(call, texts, 0, |model, texts| model.classify(texts))?;
         tagged.into_iter().map(|text| text.entities.into_iter().map(span).collect()).collect()
     };
 

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
+use super::TEXTS;
 use crate::failure::Result;
-use crate::offload::{PATIENCE, in_place, offload};
+use crate::offload::{PATIENCE, in_chunks, in_place, offload};
 use crate::table::Call;
 
 /// Bytes say only roughly how many tokens there are, so this bounds the cost of a wrong guess.
@@ -38,19 +39,19 @@ impl<T: Send + Sync + 'static> Paced<T> {
         Paced { model, brief_bytes: AtomicUsize::new(0) }
     }
 
-    /// Runs `work` without the GVL, on texts that each come after `prefix_bytes` of a prompt or a query.
+    /// Maps texts a few at a time, without the GVL. Each comes after `prefix_bytes` of a prompt or a query.
     pub fn run<R: Send + 'static>(
         self: Arc<Self>,
         call: &Call,
         texts: Vec<String>,
         prefix_bytes: usize,
-        work: impl FnOnce(&T, &[String]) -> tallow::Result<R> + Send + 'static,
-    ) -> Result<R> {
+        map: impl Fn(&T, &[String]) -> tallow::Result<Vec<R>> + Send + 'static,
+    ) -> Result<Vec<R>> {
         let bytes: usize = texts.iter().map(|text| BYTES_PER_TEXT + prefix_bytes + text.len()).sum();
         let is_brief = bytes <= self.brief_bytes.load(Relaxed);
         let timed = move || {
             let start = Instant::now();
-            let result = work(&self.model, &texts)?;
+            let result = in_chunks(&texts, TEXTS, |texts| map(&self.model, texts))?;
             if start.elapsed() > PATIENCE / 2 {
                 self.brief_bytes.fetch_min(bytes / 2, Relaxed);
             } else {
