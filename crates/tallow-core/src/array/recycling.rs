@@ -14,22 +14,32 @@ const IDLE_BYTES: (usize, usize) = (64 << 20, 1 << 30);
 /// Keeps the search for a fitting allocation short.
 const MAX_IDLE_ALLOCATIONS: usize = 1024;
 
+/// An idle allocation is freed once this many others have come back after it. Otherwise each size would keep the most
+/// that threads ever happened to need at once, and that record creeps up for hours.
+const MAX_IDLE_TURNS: u64 = 1 << 14;
+
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 static PEAK_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// Only ever tried, never waited for: a forked child may inherit it locked.
-static IDLE: Mutex<Idle> = Mutex::new(Idle { oldest_first: VecDeque::new(), bytes: 0 });
+static IDLE: Mutex<Idle> = Mutex::new(Idle::new());
 
 struct Idle {
-    oldest_first: VecDeque<MmapMut>,
+    /// Each with the turn on which it came back.
+    oldest_first: VecDeque<(MmapMut, u64)>,
     bytes: usize,
+    turn: u64,
 }
 
 impl Idle {
+    const fn new() -> Idle {
+        Idle { oldest_first: VecDeque::new(), bytes: 0, turn: 0 }
+    }
+
     /// The most recently used allocation that fits, since that is the likeliest to be in cache.
     fn take(&mut self, length: usize) -> Option<MmapMut> {
-        let fits = |map: &MmapMut| (length..=length + length / 2).contains(&map.len());
-        let map = self.oldest_first.remove(self.oldest_first.iter().rposition(fits)?)?;
+        let fits = |(map, _): &(MmapMut, u64)| (length..=length + length / 2).contains(&map.len());
+        let (map, _) = self.oldest_first.remove(self.oldest_first.iter().rposition(fits)?)?;
         self.bytes -= map.len();
         Some(map)
     }
@@ -40,9 +50,15 @@ impl Idle {
             return;
         }
         self.bytes += map.len();
-        self.oldest_first.push_back(map);
-        while self.bytes > limit || self.oldest_first.len() > MAX_IDLE_ALLOCATIONS {
-            self.bytes -= self.oldest_first.pop_front().map_or(0, |map| map.len());
+        self.turn += 1;
+        self.oldest_first.push_back((map, self.turn));
+        while let Some((oldest, since)) = self.oldest_first.front()
+            && (self.bytes > limit
+                || self.oldest_first.len() > MAX_IDLE_ALLOCATIONS
+                || self.turn - since >= MAX_IDLE_TURNS)
+        {
+            self.bytes -= oldest.len();
+            self.oldest_first.pop_front();
         }
     }
 }
@@ -100,7 +116,7 @@ mod tests {
 
     #[test]
     fn idle_memory_is_reused_when_it_fits_and_stays_bounded() {
-        let mut idle = Idle { oldest_first: VecDeque::new(), bytes: 0 };
+        let mut idle = Idle::new();
         let map = allocate(100_000).unwrap();
         let address = map.as_ptr();
         idle.put(map);
@@ -109,6 +125,18 @@ mod tests {
 
         (0..40).for_each(|_| idle.put(allocate(32 << 20).unwrap()));
         assert!((1..=IDLE_BYTES.1).contains(&idle.bytes));
-        assert_eq!(idle.bytes, idle.oldest_first.iter().map(|map| map.len()).sum::<usize>());
+        assert_eq!(idle.bytes, idle.oldest_first.iter().map(|(map, _)| map.len()).sum::<usize>());
+    }
+
+    #[test]
+    fn what_a_burst_leaves_is_freed_and_what_a_loop_uses_is_kept() {
+        let (mut idle, often, seldom) = (Idle::new(), 1 << 16, 1 << 20);
+        [often, seldom].repeat(8).into_iter().for_each(|length| idle.put(allocate(length).unwrap()));
+        for turn in 0..3 * MAX_IDLE_TURNS {
+            let length = if turn % 10_000 == 0 { seldom } else { often };
+            let map = idle.take(length).expect("the loop's own allocations stay");
+            idle.put(map);
+        }
+        assert_eq!(idle.bytes, often + seldom);
     }
 }
