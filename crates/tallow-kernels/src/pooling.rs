@@ -3,6 +3,7 @@
 //! A window's winner is its last NaN, or else its first largest element. The loops work on arrays of
 //! channels, which the compiler turns into vectors of either precision.
 
+use std::hint::select_unpredictable;
 use std::ops::Add;
 
 use crate::memory::CACHE_LINE;
@@ -165,8 +166,9 @@ impl Pooling {
             for lane in 0..N {
                 #[allow(clippy::eq_op, reason = "only NaN differs from itself")]
                 let wins = (new[lane] > best[lane]) | (new[lane] != new[lane]);
-                best[lane] = if wins { new[lane] } else { best[lane] };
-                winners[lane] = if wins { number } else { winners[lane] };
+                // An `if` becomes a masked store, which is slow on AMD's processors.
+                best[lane] = select_unpredictable(wins, new[lane], best[lane]);
+                winners[lane] = select_unpredictable(wins, number, winners[lane]);
             }
         }
         (best, winners)
